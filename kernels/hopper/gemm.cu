@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <initializer_list>
 #include <utility>
 
@@ -134,6 +135,8 @@ Gemm restate(const gemm_problem& problem, void* const* data) {
     gemm.batch = problem.batch;
     gemm.promotes = gemm.block_scaled() ||
                     (gemm.x.bits() == 8 && !gemm.microscaled() && !problem.fast_accumulation);
+    gemm.has_tensor_scales = gemm_roles_present(&problem) & (GEMM_ROLE_BIT(GEMM_TENSOR_SCALE_A) |
+                                                             GEMM_ROLE_BIT(GEMM_TENSOR_SCALE_B));
     gemm.groups = problem.groups;
     gemm.group_offsets = static_cast<const int*>(data[GEMM_GROUP_OFFSETS]);
     gemm.group_rows = problem.group_rows;
@@ -147,6 +150,26 @@ Gemm restate(const gemm_problem& problem, void* const* data) {
     epilogue.activation = problem.activation;
     epilogue.rows = problem.m, epilogue.cols = problem.n;
     return gemm;
+}
+
+Head Operand::head(int most_lines, int depth, int64_t blocks, int parts) const {
+    if (!k_major) return {};
+    Head head{static_cast<const uint8_t*>(elements.data), bytes().row_stride};
+    head.lines = std::min(most_lines, lines);
+    head.lines_each = ceil_div(int64_t(head.lines), blocks / parts);
+    head.part_blocks = k_blocks() / parts;
+    while (2 << head.depth_log2 <= std::min({depth, head.part_blocks, 128})) ++head.depth_log2;
+    head.parts = Divisor(parts);
+    return head;
+}
+
+Product Gemm::product() const {
+    const int x_format = x.elements.format, y_format = y.elements.format;
+    if (x.bits() != 16)
+        return {kFp8 + (x_format == GEMM_E5M2) * kXE5m2 + (y_format == GEMM_E5M2) * kYE5m2,
+                x.k_blocks()};
+    const Mode family = x_format == GEMM_BF16 ? kBf16 : kFp16;
+    return {family + !x.k_major * kXTransposed + !y.k_major * kYTransposed, x.k_blocks()};
 }
 
 Gemm Gemm::transposed() const {

@@ -26,6 +26,13 @@ struct Operand {
 
     // Whether TMA can read it where it lies.
     bool aligned() const { return (pitch() | elements.batch_stride) * bits() % 128 == 0; }
+
+    ScaleWords fp32_scale_words() const {
+        return {block_scales, scale_lines == 128 ? 7 : 0, lines, k_blocks()};
+    }
+
+    // Up to `depth` k-blocks of the first lines, at the start of each of K's `parts`.
+    Head head(int most_lines, int depth, int64_t blocks, int parts) const;
 };
 
 struct Gemm {
@@ -33,12 +40,15 @@ struct Gemm {
     Epilogue epilogue;
     int batch;
     bool promotes;  // fp8 sums go to fp32 after every k-block
+    bool has_tensor_scales;
     int groups;
     const int* group_offsets;
     const int64_t* group_rows;  // on the host
 
     bool microscaled() const { return x.microscaled(); }
     bool block_scaled() const { return x.block_scales.format == GEMM_FP32; }
+
+    Product product() const;
 
     // The same work with X and Y exchanged.
     Gemm transposed() const;

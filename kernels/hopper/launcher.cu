@@ -3,6 +3,7 @@
 #include <climits>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "kernels.h"
 #include "launcher.h"
@@ -54,14 +55,13 @@ void Launcher::check(cudaError_t status) {
 
 void Launcher::launch(const Kernel& kernel, int64_t blocks, int cluster_blocks,
                       const void* params) {
-    // Not only when rehearsing: which kernel runs can depend on the pointers, which are null then.
-    check(allow_all_shared_memory(kernel));
+    if (rehearses_) check(allow_all_shared_memory(kernel));
     if (rehearses_ || failure_) return;
     cudaLaunchAttribute attributes[2];
     cudaLaunchConfig_t config{dim3(blocks), dim3(kernel.threads), size_t(kernel.shared_bytes),
                               stream_,      attributes,           0};
     if (cluster_blocks > 1) attributes[config.numAttrs++] = cluster_of(cluster_blocks);
-    if (launched_++) {
+    if (std::exchange(has_launched_, true)) {
         attributes[config.numAttrs] = {cudaLaunchAttributeProgrammaticStreamSerialization};
         attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
     }

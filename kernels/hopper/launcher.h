@@ -8,7 +8,7 @@
 namespace hopper {
 
 // Planning rehearses a launch: the same code runs, but only adds up the workspace and prepares
-// the kernels. So the two cannot disagree.
+// the kernels. Its pointers are null, so no choice may depend on one.
 class Launcher {
   public:
     Launcher() : rehearses_(true) {}
@@ -37,6 +37,7 @@ class Launcher {
     // Of a 16-bit D whose rows are contiguous, in boxes of one slab.
     CUtensorMap map_of_output(const Epilogue& epilogue, int batch);
 
+    bool has_launched() const { return has_launched_; }
     int64_t workspace_bytes() const { return workspace_bytes_; }
     const char* failure() const { return failure_; }
 
@@ -51,7 +52,7 @@ class Launcher {
     uintptr_t workspace_ = 0;
     cudaStream_t stream_ = nullptr;
     int64_t workspace_bytes_ = 0;
-    int launched_ = 0;
+    bool has_launched_ = false;
     const char* failure_ = nullptr;
 };
 

@@ -12,8 +12,8 @@ namespace hopper {
 // Where a warpgroup finds its inputs in stage 0, and how far apart the stages are.
 struct Stages {
     uint32_t x, y, bytes;
-    uint32_t x_scales, y_scales, scale_bytes;
-    int step;  // 2 where the warpgroups take alternate stages
+    uint32_t x_scales, y_scales, scale_bytes;  // without block scales, stage 0's ones serve for all
+    int step;                                  // 2 where the warpgroups take alternate stages
 
     HOPPER_DEVICE Descriptor x_in(int stage) const {
         return {Descriptor::of(x).low + stage * (bytes / 16)};
@@ -64,15 +64,30 @@ HOPPER_DEVICE void skip_blocks(Ring& ring, int k_blocks) {
     }
 }
 
+// Holds the second warpgroup back before its last few k-blocks, until the first has issued its own.
+// Each then has the tensor cores to itself while the other packs and stores its result.
+struct Stagger {
+    bool leads = false;
+    int held_block = -1;
+
+    HOPPER_DEVICE void before(int block) const {
+        if (block == held_block) sync_at(kStaggerBarrier, 32 * kConsumerWarps);
+    }
+    HOPPER_DEVICE void after_last() const {
+        if (leads) arrive_at(kStaggerBarrier, 32 * kConsumerWarps);
+    }
+};
+
 // Sums one or more k-blocks in the tensor cores, keeping one block in flight. `meanwhile` runs once
 // a block, behind the multiplies, until it returns false. `finally` runs behind the last.
 template <Mode kFirst, Mode kLast, int kSums, typename Meanwhile, typename Finally>
 HOPPER_DEVICE void sum_directly(float (&totals)[kSums], Mode mode, int k_blocks, Ring& ring,
                                 const Stages& at, Timeline& timeline, Meanwhile meanwhile,
-                                Finally finally) {
+                                Finally finally, Stagger stagger = {}) {
     uint32_t sums[kSums];
     int previous = 0, block = 0;
     const auto next_block = [&](auto constant, bool is_first) {
+        stagger.before(block);
         timeline.begin(kWaitingForData);
         ring.wait_for_data();
         timeline.begin(kMultiplying);
@@ -91,6 +106,7 @@ HOPPER_DEVICE void sum_directly(float (&totals)[kSums], Mode mode, int k_blocks,
 #pragma unroll 1
         for (; block < k_blocks; ++block) next_block(constant, false);
     });
+    stagger.after_last();
     finally();
     wgmma_wait<0>();
     pin(sums);
@@ -103,38 +119,55 @@ HOPPER_DEVICE void sum_directly(float (&totals)[kSums], Mode mode, int k_blocks,
     }
 }
 
-// fp8 sums keep only 14 bits, so each k-block starts from zero and is then added to fp32 totals,
-// times its scales. One warpgroup does that while the other multiplies.
-//
-// A wide tile goes in kParts parts, to leave registers for the totals. Y has a scale for every
-// kScaleCols columns: 1, or kSlabCols.
-template <Mode kMode, int kParts, int kScaleCols, int kSums, typename Meanwhile>
-HOPPER_DEVICE void sum_promoting(float (&totals)[kSums], bool scaled, int k_blocks, Ring& ring,
-                                 const Stages& at, Timeline& timeline, Meanwhile meanwhile) {
-    constexpr int kPartSums = kSums / kParts;
-    constexpr int kYScales = round_up(kScaleCols == 1 ? kSums / 2 : 2 * kSums / kScaleCols, 2);
-    const int lane = lane_index(), row = threadIdx.x / 32 % 4 * 16 + lane / 4;
-    const uint32_t scale_bytes = scaled ? at.scale_bytes : 0;  // otherwise stage 0 holds ones
-    Descriptor x = at.x_in(ring.stage), y = at.y_in(ring.stage);
-    float x_scales[2], y_scales[kYScales];
+// A lane's scales for one k-block. Y has one for every kScaleCols columns: 1, or kSlabCols.
+template <int kSums, int kScaleCols>
+class BlockScales {
+    static constexpr int kOfY = round_up(kScaleCols == 1 ? kSums / 2 : 2 * kSums / kScaleCols, 2);
 
-    const auto read_scales = [&] {
-        const uint32_t stage = ring.stage * scale_bytes;
-        x_scales[0] = shared_at<float>(at.x_scales + stage + row * 4);
-        x_scales[1] = shared_at<float>(at.x_scales + stage + (row + 8) * 4);
+  public:
+    HOPPER_DEVICE void read(uint32_t x_scales, uint32_t y_scales) {
+        const int lane = lane_index(), row = threadIdx.x / 32 % 4 * 16 + lane / 4;
+        x_[0] = shared_at<float>(x_scales + row * 4);
+        x_[1] = shared_at<float>(x_scales + (row + 8) * 4);
 #pragma unroll
-        for (int i = 0; i < kYScales; i += 2) {
+        for (int i = 0; i < kOfY; i += 2) {
             const int index = kScaleCols == 1 ? 4 * i + lane % 4 * 2 : i;
-            const float2 pair = shared_at<float2>(at.y_scales + stage + index * 4);
-            y_scales[i] = pair.x, y_scales[i + 1] = pair.y;
+            const float2 pair = shared_at<float2>(y_scales + index * 4);
+            y_[i] = pair.x, y_[i + 1] = pair.y;
         }
-    };
+    }
 
-    timeline.begin(kWaitingForData);
-    ring.wait_for_data();
-#pragma unroll 1
-    for (int left = k_blocks; left > 0; --left) {
+    // Adds the sums to the totals from `first` on.
+    template <int kCount>
+    HOPPER_DEVICE void promote(float (&totals)[kSums], int first,
+                               const uint32_t (&sums)[kCount]) const {
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) {
+            const int sum = first + i;
+            const int column = kScaleCols == 1 ? sum / 4 * 2 + sum % 2 : 2 * sum / kScaleCols;
+            totals[sum] += __uint_as_float(sums[i]) * (x_[sum / 2 % 2] * y_[column]);
+        }
+        pin(totals);  // or the compiler issues the next multiply first, and runs out of registers
+    }
+
+  private:
+    float x_[2], y_[kOfY];
+};
+
+// fp8 sums keep only 14 bits, so each k-block starts from zero and is then added to fp32 totals,
+// times its scales. One warpgroup does that while the other multiplies. A wide tile goes in kParts
+// parts, to leave registers for the totals.
+//
+// `meanwhile(is_first, is_last)` runs behind a block's last multiply: in the first and the last
+// block, and in the others until it returns false.
+template <Mode kMode, int kParts, int kScaleCols, int kSums, typename Meanwhile>
+HOPPER_DEVICE void sum_promoting(float (&totals)[kSums], int k_blocks, Ring& ring, const Stages& at,
+                                 Timeline& timeline, Meanwhile meanwhile) {
+    constexpr int kPartSums = kSums / kParts;
+    Descriptor x = at.x_in(ring.stage), y = at.y_in(ring.stage);
+    const auto next_block = [&](bool is_last, auto behind) {
         const int stage = ring.stage;
+        BlockScales<kSums, kScaleCols> scales;
 #pragma unroll
         for (int part = 0; part < kParts; ++part) {
             uint32_t sums[kPartSums];
@@ -143,30 +176,39 @@ HOPPER_DEVICE void sum_promoting(float (&totals)[kSums], bool scaled, int k_bloc
 
             // The time from the wait below to the next multiply decides the loop's speed, so all
             // but the promotion itself happens here, behind the tensor cores.
-            if (part == 0) read_scales();
-            if (part == 0) meanwhile();
+            if (part == 0)
+                scales.read(at.x_scales + stage * at.scale_bytes,
+                            at.y_scales + stage * at.scale_bytes);
             if (part == kParts - 1) {
+                behind();
                 ring.advance(at.step);
                 const uint32_t moved = (ring.stage - stage) * (at.bytes / 16);
                 x.low += moved, y.low += moved;
                 timeline.begin(kWaitingForData);
-                if (left > 1) ring.wait_for_data();
+                if (!is_last) ring.wait_for_data();
                 timeline.begin(kMultiplying);
                 __syncwarp();  // every lane has read its scales
             }
             wgmma_wait<0>();
             pin(sums);
             if (part == kParts - 1) ring.release(stage);
-
             timeline.begin(kScaling);
-#pragma unroll
-            for (int i = 0; i < kPartSums; ++i) {
-                const int sum = part * kPartSums + i;
-                const int column = kScaleCols == 1 ? sum / 4 * 2 + sum % 2 : 2 * sum / kScaleCols;
-                totals[sum] +=
-                    __uint_as_float(sums[i]) * (x_scales[sum / 2 % 2] * y_scales[column]);
-            }
-            pin(totals);  // or the compiler issues the next part first, and runs out of registers
+            scales.promote(totals, part * kPartSums, sums);
+        }
+    };
+
+    timeline.begin(kWaitingForData);
+    ring.wait_for_data();
+#pragma unroll 1
+    for (int left = k_blocks; left > 0;) {
+        [[maybe_unused]] bool has_more = false;
+        next_block(left == 1, [&] { has_more = meanwhile(left == k_blocks, left == 1); });
+        --left;
+        // A wide tile gains 1% from a loop without branches; a narrow one loses more to its code.
+        if constexpr (kSums > 32) {
+            if (has_more) continue;
+#pragma unroll 1
+            for (; left > 1; --left) next_block(false, [] {});
         }
     }
 }

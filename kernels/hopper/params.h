@@ -127,12 +127,23 @@ struct Schedule {
     int groups;
 };
 
+// The first k-blocks of an operand's first lines, shared out evenly among the blocks.
+struct Head {
+    const uint8_t* data;
+    int64_t pitch;
+    int lines, lines_each;
+    int depth_log2;
+    int part_blocks;  // each part of a split K has a head of its own
+    Divisor parts;
+};
+
 struct TimelineEvent {
     uint64_t phase : 8, start_ns : 56;
 };
 
 // What the first loads need comes first, in as few cache lines as possible.
 struct TiledParams {
+    Head heads[2];  // of X and Y
     Product product;
     const Product* chosen_product;  // replaces `product` where an earlier kernel picks the route
     Schedule schedule;
@@ -158,10 +169,15 @@ struct MxOperand {
 // How a skinny kernel sums, which follows from the formats.
 enum class Summation { kDirect, kPromoted, kDecoded };
 
+// What the two warpgroups of a skinny tile divide between them.
+enum class Sharing { kRows, kCols, kBlocks };
+
 struct SkinnyParams {
+    Head heads[2];  // of X and Y
     Product product;
+    Sharing sharing;
+    int rows, cols;  // of a tile
     int group_rows;  // lines of X for one warpgroup: a multiple of 8, at most 64
-    int row_groups;  // 2: the warpgroups take different lines; 1: they take alternate k-blocks
     Divisor split;   // blocks in a cluster, which share a tile and divide K
     Divisor row_tiles, col_tiles;
     int stages, stage_bytes, scale_bytes, inbox_bytes;
@@ -170,8 +186,7 @@ struct SkinnyParams {
     bool stores_quads;  // D takes four rows in one store, with nothing but alpha to apply
     bool x_is_input;    // so it can be read while the preceding pass still runs
     Source sources[2];  // of X and Y
-    View x_bytes;       // [line, byte], for prefetching; absent unless X is K-major
-    Divisor team;       // warps that hold sums of the same rows
+    Divisor team;       // warps that hold sums of the same elements
     ScaleWords x_scales, y_scales;
     Epilogue epilogue;
     MxOperand x_mx, y_mx;

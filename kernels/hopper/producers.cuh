@@ -26,65 +26,60 @@ struct OperandStream {
     int share = 0, sharers = 1;
     uint16_t ranks = 0;
 
-    // By one thread.
+    // By a whole warp. `start` runs just before the ring is first touched.
+    template <typename Start>
     HOPPER_DEVICE void load(Ring& ring, int batch, int first_line, BlockRange blocks,
-                            Timeline& timeline) const {
-        if (sharers > 1)
-            load_blocks<true>(ring, batch, first_line, blocks, timeline);
-        else
-            load_blocks<false>(ring, batch, first_line, blocks, timeline);
-    }
-
-  private:
-    template <bool kMulticast>
-    HOPPER_DEVICE void load_blocks(Ring& ring, int batch, int first_line, BlockRange blocks,
-                                   Timeline& timeline) const {
-        constexpr int kSharers = kMulticast ? 2 : 1;
+                            Timeline& timeline, Start start) const {
         const int own_line = share * source.box_lines, bytes = lines * depth * kBlockBytes;
         BoxOrigin at{blocks.first * depth * kBlockBytes, first_line + own_line,
                      batch * source.batch_step};
         const auto load_box = [&](const CUtensorMap& map, uint32_t to, BoxOrigin origin) {
-            if constexpr (kMulticast)
+            if (sharers > 1)
                 tma_multicast(to, map, origin, ring.full(), ranks);
             else
                 tma_load(to, map, origin, ring.full());
         };
-        const auto for_each_stage = [&](int expected_bytes, auto fill) {
+        const auto for_each_stage = [&](int expected_bytes, int byte_step, int line_step,
+                                        auto fill) {
+            start();
 #pragma unroll 1
             for (int left = blocks.count; left > 0; --left, ring.advance()) {
                 timeline.begin(kWaitingForSpace);
                 ring.wait_for_space();
                 timeline.begin(kLoading);
-                barrier_arrive_expecting(ring.full(), expected_bytes);
-                fill(first_stage + ring.stage * stage_bytes);
+                if (elect_one()) {
+                    barrier_arrive_expecting(ring.full(), expected_bytes);
+                    fill(first_stage + ring.stage * stage_bytes);
+                }
+                __syncwarp();
+                at.byte += byte_step, at.line += line_step;
             }
         };
 
-        if (!transposed && depth == 1) {
+        if (__builtin_expect(!transposed && depth == 1, 1)) {
             // TMA takes longer to zero a line past the edge than to load one. Such lines only reach
             // results that are not stored, so they are left as they are.
             const bool whole = first_line < source.edge_line;
             const int edge_lines = first_line == source.edge_line ? source.edge_lines : 0;
             const bool loads = whole || (edge_lines > 0 && share == 0);
             const CUtensorMap& map = whole ? maps.whole : maps.edge;
-            for_each_stage(whole ? bytes : edge_lines * kBlockBytes, [&](uint32_t stage) {
-                if (loads) load_box(map, stage + own_line * kBlockBytes, at);
-                at.byte += blocks.step * kBlockBytes;
-            });
+            for_each_stage(whole ? bytes : edge_lines * kBlockBytes, blocks.step * kBlockBytes, 0,
+                           [&](uint32_t stage) {
+                               if (loads) load_box(map, stage + own_line * kBlockBytes, at);
+                           });
             return;
         }
         if (transposed) at.byte = 2 * at.line, at.line = blocks.first * 64;
         const int byte_step = transposed ? 0 : blocks.step * depth * kBlockBytes;
         const int line_step = transposed ? blocks.step * 64 : 0;
-        const int box_step = kSharers * source.box_lines * kBlockBytes;
-        for_each_stage(bytes, [&](uint32_t stage) {
+        const int box_step = sharers * source.box_lines * kBlockBytes;
+        for_each_stage(bytes, byte_step, line_step, [&](uint32_t stage) {
             BoxOrigin box = at;
 #pragma unroll 1
             for (int offset = own_line * kBlockBytes; offset < bytes; offset += box_step) {
                 load_box(maps.whole, stage + offset, box);
-                box.byte += kSharers * kBlockBytes;
+                box.byte += sharers * kBlockBytes;
             }
-            at.byte += byte_step, at.line += line_step;
         });
     }
 };
@@ -98,7 +93,8 @@ class ScaleStream {
   public:
     HOPPER_DEVICE ScaleStream(const ScaleWords& scales, int batch, int first_line,
                               BlockRange blocks, int count = kMostLines)
-        : copies_(ceil_div(count * kWords - lane_index(), 32)) {
+        : is_whole_(count * kWords == 32 * kCopies),
+          copies_(ceil_div(count * kWords - lane_index(), 32)) {
         const auto index_of = [&](int line) {
             return min(line, scales.lines - 1) >> scales.line_shift;
         };
@@ -112,19 +108,21 @@ class ScaleStream {
             const int line = first_line + (32 * i + lane_index()) / kWords * kLineStep;
             offsets_[i] = (index_of(line) - index_of(first_line)) * int(scales.words.row_stride);
         }
+        pin(offsets_);  // or the compiler puts this off until the first copy
     }
 
     // By a whole warp. Only the last stage of a line of several words can run out of them.
     HOPPER_DEVICE void copy_next(uint32_t to) {
 #pragma unroll
         for (int i = 0; i < kCopies; ++i)
-            if (i < copies_)
+            if (is_whole_ || i < copies_)
                 copy_word_async(to + (32 * i + lane_index()) * 4, from_ + offsets_[i],
                                 kWords == 1 || words_left_ > 0);
         from_ += step_, words_left_ -= kWords;
     }
 
   private:
+    const bool is_whole_;
     const uint32_t* from_;
     int step_, words_left_, copies_;
     uint32_t offsets_[kCopies];

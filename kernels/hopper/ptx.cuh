@@ -32,6 +32,19 @@ HOPPER_DEVICE void grow_registers() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
+// Keeps the compiler from moving the registers' computation or uses across this point.
+template <int kCount>
+HOPPER_DEVICE void pin(uint32_t (&values)[kCount]) {
+#pragma unroll
+    for (uint32_t& value : values) asm volatile("" : "+r"(value)::"memory");
+}
+
+template <int kCount>
+HOPPER_DEVICE void pin(float (&values)[kCount]) {
+#pragma unroll
+    for (float& value : values) asm volatile("" : "+f"(value)::"memory");
+}
+
 // Kernels of one launch
 
 HOPPER_DEVICE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
@@ -177,20 +190,51 @@ HOPPER_DEVICE void store_matrices(uint32_t address, const uint32_t* from) {
                  : "memory");
 }
 
-// Into any block of the cluster, whose barrier counts the bytes.
-HOPPER_DEVICE void send(uint32_t address, float4 values, uint32_t barrier) {
+// Written as `if` statements, these four would become branches, which take turns.
+
+HOPPER_DEVICE float4 load_shared_if(bool loads, uint32_t address) {
+    float4 values{};
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];}"
+                 : "+f"(values.x), "+f"(values.y), "+f"(values.z), "+f"(values.w)
+                 : "r"(address), "r"(int(loads))
+                 : "memory");
+    return values;
+}
+
+HOPPER_DEVICE void store_shared_if(bool stores, uint32_t address, float4 values) {
     asm volatile(
-        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
-        " [%0], {%1, %2, %3, %4}, [%5];" ::"r"(address),
-        "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w), "r"(barrier)
+        "{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.shared.v4.f32 [%0], {%1, %2, %3, %4};}" ::"r"(
+            address),
+        "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w), "r"(int(stores))
+        : "memory");
+}
+
+HOPPER_DEVICE void store_global_if(bool stores, void* address, uint2 values) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %3, 0; @p st.global.v2.b32 [%0], {%1, %2};}" ::"l"(address),
+        "r"(values.x), "r"(values.y), "r"(int(stores))
+        : "memory");
+}
+
+// Into any block of the cluster, whose barrier counts the bytes.
+HOPPER_DEVICE void send_if(bool sends, uint32_t address, float4 values, uint32_t barrier) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %6, 0;"
+        " @p st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+        " [%0], {%1, %2, %3, %4}, [%5];}" ::"r"(address),
+        "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w), "r"(barrier), "r"(int(sends))
         : "memory");
 }
 
 // Named barriers
-constexpr int kStartBarrier = 0, kTeamBarrier = 1;
+constexpr int kStartBarrier = 0, kStaggerBarrier = 1, kTeamBarrier = 2;
 
 HOPPER_DEVICE void sync_at(int barrier, int threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+HOPPER_DEVICE void arrive_at(int barrier, int threads) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
 // Of 16-bit elements, held two to a lane as in a wgmma result.

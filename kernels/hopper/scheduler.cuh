@@ -34,6 +34,9 @@ class Scheduler {
     HOPPER_DEVICE int rank_across() const { return rank() >> (plan_.cluster_rows - 1); }
     HOPPER_DEVICE int part() const { return plan_.split.remainder(cluster()); }
 
+    // Only a guess where tiles are split or grouped.
+    HOPPER_DEVICE bool is_at_last() const { return unit_ + plan_.clusters >= plan_.units; }
+
     HOPPER_DEVICE bool next(Tile& tile) {
         int unit = unit_ < 0 ? cluster() : unit_ + plan_.clusters;
         tile.k_begin = 0, tile.k_end = k_blocks_, tile.split_unit = -1;

@@ -13,11 +13,11 @@ namespace hopper {
 struct SkinnyTile {
     int row, col, batch, part, k_begin, k_end;
 
-    HOPPER_DEVICE SkinnyTile(const SkinnyParams& params, int cols) {
+    HOPPER_DEVICE explicit SkinnyTile(const SkinnyParams& params) {
         part = params.split.remainder(blockIdx.x);
         const int tile = params.split.quotient(blockIdx.x), strip = params.col_tiles.quotient(tile);
-        col = params.col_tiles.remainder(tile) * cols;
-        row = params.row_tiles.remainder(strip) * params.group_rows * params.row_groups;
+        col = params.col_tiles.remainder(tile) * params.cols;
+        row = params.row_tiles.remainder(strip) * params.rows;
         batch = params.row_tiles.quotient(strip);
         k_begin = params.split.quotient(params.product.k_blocks * part);
         k_end = params.split.quotient(params.product.k_blocks * (part + 1));
@@ -43,17 +43,20 @@ class SkinnyWriter {
           tile_(tile),
           warp_(warp),
           alpha_(alpha_with_tensor_scales(params.epilogue)) {
-        const bool alternates = params.row_groups == 1, clustered = params.split.value > 1;
+        const bool alternates = params.sharing == Sharing::kBlocks,
+                   clustered = params.split.value > 1;
         const int lane = lane_index();
         member_ = alternates ? 2 * tile.part + warp / 4 : tile.part;
-        row_ = tile.row + (alternates ? 0 : warp / 4 * params.group_rows) + warp % 4 * 16;
+        const int group = warp / 4;
+        row_ = tile.row + (params.sharing == Sharing::kRows ? group * params.group_rows : 0) +
+               warp % 4 * 16;
+        col_ = tile.col + (params.sharing == Sharing::kCols ? group * kCols : 0);
         rows_ = min(params.group_rows - warp % 4 * 16, params.epilogue.rows - row_);
 
         // Lane j looks after piece j.
         const int owner = params.team.remainder(lane);
         const int owner_warp = alternates ? warp % 4 + owner % 2 * 4 : warp;
-        const bool is_piece =
-            lane < kPieces && rows_ > 0 && tile.col + 8 * lane < params.epilogue.cols;
+        const bool is_piece = lane < kPieces && rows_ > 0 && col_ + 8 * lane < params.epilogue.cols;
         owned_ = __ballot_sync(~0u, is_piece && owner == member_);
         sent_ = __ballot_sync(~0u, is_piece && owner != member_);
         destination_ = inbox_of(owner_warp) + (lane - owner + member_) * kPieceBytes;
@@ -68,34 +71,48 @@ class SkinnyWriter {
 
         const View& d = params.epilogue.d;
         const int quad_row = lane % 2 * 8 + lane % 4 / 2 * 4;
-        quad_ = static_cast<uint16_t*>(d.data) +
-                d.offset(tile.batch, row_ + quad_row, tile.col + lane / 4);
-        quad_cols_ = quad_row < rows_ ? params.epilogue.cols - tile.col - lane / 4 : 0;
+        quad_ =
+            static_cast<uint16_t*>(d.data) + d.offset(tile.batch, row_ + quad_row, col_ + lane / 4);
+        const int cols_left = quad_row < rows_ ? params.epilogue.cols - col_ - lane / 4 : 0;
+        stored_ = owned_ & (1 << min(max(cols_left + 7, 0) / 8, kPieces)) - 1;
     }
 
+    // Nothing hides this or the write, so each step is done for all pieces before the next begins.
     HOPPER_DEVICE void add_up(float (&sums)[kCols / 2]) const {
         if (params_.team.value == 1) return;
+        const auto values_of = [&](int piece) {
+            return float4{sums[4 * piece], sums[4 * piece + 1], sums[4 * piece + 2],
+                          sums[4 * piece + 3]};
+        };
+        uint32_t to[kPieces];
+        for_each_piece([&](int piece) {
+            to[piece] = __shfl_sync(~0u, destination_, piece) + lane_index() * 16;
+        });
         if (params_.split.value > 1) {
-            for_each_sent(sums, [&](int piece, uint32_t to, float4 values) {
-                send(to, values, __shfl_sync(~0u, destination_barrier_, piece));
+            uint32_t barriers[kPieces];
+            for_each_piece([&](int piece) {
+                barriers[piece] = __shfl_sync(~0u, destination_barrier_, piece);
+            });
+            for_each_piece([&](int piece) {
+                send_if(sent_ >> piece & 1, to[piece], values_of(piece), barriers[piece]);
             });
             barrier_wait_for_cluster(barrier_of(params_, warp_));
         } else {
-            for_each_sent(sums,
-                          [](int, uint32_t to, float4 values) { shared_at<float4>(to) = values; });
+            for_each_piece([&](int piece) {
+                store_shared_if(sent_ >> piece & 1, to[piece], values_of(piece));
+            });
             sync_at(kTeamBarrier + warp_ % 4, 64);
         }
-#pragma unroll(kPieces <= 4 ? 4 : 1)
+#pragma unroll 1
         for (int other = 0; other < params_.team.value - 1; ++other) {
             const uint32_t from =
                 own_slots() + (other + (other >= member_) - member_) * kPieceBytes;
-#pragma unroll
-            for (int piece = 0; piece < kPieces; ++piece) {
-                if (!(owned_ >> piece & 1)) continue;
-                const float4 terms = shared_at<float4>(from + piece * kPieceBytes);
-                float* to = sums + 4 * piece;
-                to[0] += terms.x, to[1] += terms.y, to[2] += terms.z, to[3] += terms.w;
-            }
+            for_each_piece([&](int piece) {
+                const float4 terms =
+                    load_shared_if(owned_ >> piece & 1, from + piece * kPieceBytes);
+                float* sum = sums + 4 * piece;
+                sum[0] += terms.x, sum[1] += terms.y, sum[2] += terms.z, sum[3] += terms.w;
+            });
         }
     }
 
@@ -110,10 +127,8 @@ class SkinnyWriter {
         }
         if (__builtin_expect(!in_quads, 0))
             write_elements(sums);
-        else if (params_.epilogue.d.format == GEMM_BF16)
-            write_quads<GEMM_BF16>(sums);
         else
-            write_quads<GEMM_FP16>(sums);
+            write_quads(sums);
     }
 
   private:
@@ -128,30 +143,31 @@ class SkinnyWriter {
     HOPPER_DEVICE uint32_t own_slots() const { return inbox_of(warp_) + lane_index() * 16; }
 
     template <typename Use>
-    HOPPER_DEVICE void for_each_sent(const float (&sums)[kCols / 2], Use use) const {
+    static HOPPER_DEVICE void for_each_piece(Use use) {
 #pragma unroll
-        for (int piece = 0; piece < kPieces; ++piece) {
-            const uint32_t to = __shfl_sync(~0u, destination_, piece) + lane_index() * 16;
-            const float* from = sums + 4 * piece;
-            if (sent_ >> piece & 1) use(piece, to, {from[0], from[1], from[2], from[3]});
-        }
+        for (int piece = 0; piece < kPieces; ++piece) use(piece);
     }
 
     // Transposes each piece, so that a lane has four rows of one column: neighbours in D.
-    template <int kFormat>
     HOPPER_DEVICE void write_quads(const float (&sums)[kCols / 2]) const {
+        const View& d = params_.epilogue.d;
         const bool is_odd = lane_index() % 2;
-        const int64_t piece_stride = 8 * params_.epilogue.d.col_stride;
-#pragma unroll
-        for (int piece = 0; piece < kPieces; ++piece) {
+        uint32_t upper[kPieces], lower[kPieces], other[kPieces];
+        for_each_piece([&](int piece) {
             const float* from = sums + 4 * piece;
-            const uint32_t upper = transpose_8x8(pack<kFormat>(from[0] * alpha_, from[1] * alpha_));
-            const uint32_t lower = transpose_8x8(pack<kFormat>(from[2] * alpha_, from[3] * alpha_));
-            const uint32_t other = __shfl_xor_sync(~0u, is_odd ? upper : lower, 1);
-            if (owned_ >> piece & 1 && 8 * piece < quad_cols_)
-                __stwb(reinterpret_cast<uint2*>(quad_ + piece * piece_stride),
-                       {is_odd ? other : upper, is_odd ? lower : other});
-        }
+            upper[piece] = transpose_8x8(pack(from[0] * alpha_, from[1] * alpha_, d.format));
+            lower[piece] = transpose_8x8(pack(from[2] * alpha_, from[3] * alpha_, d.format));
+        });
+        for_each_piece([&](int piece) {
+            other[piece] = __shfl_xor_sync(~0u, is_odd ? upper[piece] : lower[piece], 1);
+        });
+        uint16_t* to = quad_;
+        for_each_piece([&](int piece) {
+            store_global_if(
+                stored_ >> piece & 1, to,
+                {is_odd ? other[piece] : upper[piece], is_odd ? lower[piece] : other[piece]});
+            to += 8 * d.col_stride;
+        });
     }
 
     // Goes through shared memory, so that the long epilogue's code exists once.
@@ -164,7 +180,7 @@ class SkinnyWriter {
 #pragma unroll 1
         for (int i = 0; i < kCols / 2; ++i) {
             const int row_in_warp = lane_index() / 4 + i / 2 % 2 * 8, row = row_ + row_in_warp;
-            const int col = tile_.col + i / 4 * 8 + lane_index() % 4 * 2 + i % 2;
+            const int col = col_ + i / 4 * 8 + lane_index() % 4 * 2 + i % 2;
             if (!(owned_ >> i / 4 & 1) || row_in_warp >= rows_ || col >= epilogue.cols) continue;
             const float sum = shared_at<float>(own_slots() + i / 4 * kPieceBytes + i % 4 * 4);
             float scale = alpha_;
@@ -183,11 +199,10 @@ class SkinnyWriter {
     const SkinnyTile& tile_;
     const int warp_;
     const float alpha_;
-    int member_, row_, rows_;
-    uint32_t owned_, sent_;  // pieces, a bit each
+    int member_, row_, rows_, col_;
+    uint32_t owned_, sent_, stored_;  // pieces, a bit each; the last as this lane's quads
     uint32_t destination_, destination_barrier_;
     uint16_t* quad_;
-    int quad_cols_;
 };
 
 }  // namespace hopper

@@ -44,7 +44,8 @@ bool can_run_skinny(const Gemm& gemm, const Variant& variant, const Device& devi
     if (gemm.groups || (gemm.microscaled() && !decodable)) return false;
     if (variant.cols > 64 && (gemm.microscaled() || gemm.promotes)) return false;
     if (x.bits() == 16 && !x.k_major && variant.rows % 64) return false;  // its boxes are 64 wide
-    if (variant.rows <= 64 && variant.split > 4) return false;  // a team has at most 8 warps
+    // A team has at most 8 warps.
+    if (sharing_of(gemm, variant) == Sharing::kBlocks && variant.split > 4) return false;
     return variant.split <= x.k_blocks() && device.clusters[variant.split] > 0;
 }
 
@@ -61,7 +62,7 @@ void add_tiled(std::vector<Variant>& variants, const Gemm& gemm, const Device& d
 }
 
 void add_skinny(std::vector<Variant>& variants, const Gemm& gemm, const Device& device) {
-    for (int cols : {128, 96, 64, 32, 16})
+    for (int cols : {128, 64, 32, 16})
         for (int rows : {128, 112, 96, 80, 64, 56, 48, 40, 32, 16})
             for (int split : kSplits) {
                 const Variant variant{true, rows, cols, 1, 1, split};

@@ -30,6 +30,8 @@ std::vector<Variant> promising_variants(const Gemm& gemm, const Device& device);
 // `gemm` is oriented for the variant, here and below.
 double estimated_us(const Gemm& gemm, const Variant& variant, const Device& device);
 
+Sharing sharing_of(const Gemm& gemm, const Variant& variant);
+
 Schedule schedule_of(const Gemm& gemm, const Variant& variant, const Device& device);
 
 // What a launch leaves in its workspace for the host to read.

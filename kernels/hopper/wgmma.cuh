@@ -17,19 +17,6 @@ HOPPER_DEVICE void wgmma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-// Keeps the compiler from moving uses of the registers across a wait or a fence.
-template <int kCount>
-HOPPER_DEVICE void pin(uint32_t (&values)[kCount]) {
-#pragma unroll
-    for (uint32_t& value : values) asm volatile("" : "+r"(value)::"memory");
-}
-
-template <int kCount>
-HOPPER_DEVICE void pin(float (&values)[kCount]) {
-#pragma unroll
-    for (float& value : values) asm volatile("" : "+f"(value)::"memory");
-}
-
 // The text of an instruction: its depth and types, and the flags that follow its operands.
 template <Mode kMode>
 struct Instruction;

@@ -13,6 +13,17 @@ CPU = -1
 
 
 @dataclass(frozen=True, slots=True)
+class Scratch:
+    """Memory that is needed only by the work enqueued between `take` and `give_back`."""
+
+    take: Callable[[int, int], tuple[int, Any]]  # bytes, stream; gives an address and its owner
+    give_back: Callable[[Any], None] = lambda owner: None
+
+
+HOST_SCRATCH = Scratch(lambda size, stream: ((held := np.empty(size, np.uint8)).ctypes.data, held))
+
+
+@dataclass(frozen=True, slots=True)
 class Framework:
     signature: Callable[[Any], tuple[Any, ...]]  # shape, strides, dtype, device
     strides_count_bytes: bool
@@ -23,6 +34,7 @@ class Framework:
     stream: Callable[[int], int]
     current_ordinal: Callable[[], int]
     on_device: Callable[[int], AbstractContextManager[object]]
+    gpu_scratch: Scratch
 
 
 def _framework_of(kind: type) -> Framework:
@@ -50,6 +62,7 @@ def _numpy(_: Any) -> Framework:
         stream=lambda ordinal: 0,
         current_ordinal=lambda: CPU,
         on_device=nullcontext,
+        gpu_scratch=HOST_SCRATCH,
     )
 
 
@@ -59,6 +72,10 @@ def _torch(torch: Any) -> Framework:
             raise ValueError(f"gemm takes plain tensors on a CPU or CUDA, not {tensor.device}")
         return int(tensor.get_device())
 
+    def take(size: int, stream: int) -> tuple[int, int]:
+        address = torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream)
+        return address, address
+
     return Framework(
         signature=lambda tensor: (tensor.shape, tensor.stride(), tensor.dtype, tensor.device),
         strides_count_bytes=False,
@@ -66,10 +83,11 @@ def _torch(torch: Any) -> Framework:
         empty=lambda shape, dtype, like: like.new_empty(shape, dtype=dtype),
         dtype_named=functools.partial(getattr, torch),
         ordinal=ordinal,
-        # torch.cuda.current_stream builds a Python object, which takes microseconds.
+        # The public forms of these build Python objects, which takes microseconds.
         stream=lambda ordinal: torch._C._cuda_getCurrentRawStream(ordinal),
-        current_ordinal=torch.cuda.current_device,
+        current_ordinal=lambda: torch._C._cuda_getDevice(),
         on_device=torch.cuda.device,
+        gpu_scratch=Scratch(take, lambda at: torch._C._cuda_cudaCachingAllocator_raw_delete(at)),
     )
 
 
@@ -84,4 +102,5 @@ def _cupy(cupy: Any) -> Framework:
         stream=lambda ordinal: cupy.cuda.get_current_stream().ptr,
         current_ordinal=cupy.cuda.runtime.getDevice,
         on_device=cupy.cuda.Device,
+        gpu_scratch=Scratch(lambda size, stream: ((held := cupy.cuda.alloc(size)).ptr, held)),
     )

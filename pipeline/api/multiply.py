@@ -10,7 +10,7 @@ import yaml
 
 from pipeline import CONF
 from pipeline.api.describe import output_shape, problem_of, usual_output
-from pipeline.api.frameworks import CPU, Framework, framework_of
+from pipeline.api.frameworks import CPU, HOST_SCRATCH, Framework, Scratch, framework_of
 from pipeline.backends.abi import MAX_ROLES
 from pipeline.backends.library import LibraryBackend, LibraryPlan
 from pipeline.backends.loading import load, prepare
@@ -26,20 +26,20 @@ GPU_ALIGNMENT = 16
 # gemm_arguments is all pointers, and an array of them fills faster than a ctypes structure.
 _Arguments = ctypes.c_void_p * (MAX_ROLES + 2)
 _WORKSPACE, _STREAM = MAX_ROLES, MAX_ROLES + 1
-_OPTIONAL = ("c", "bias", "scale_a", "scale_b")
+_NAMES = ("a", "b", "out", "c", "bias", "scale_a", "scale_b")
 
 
 @dataclass(frozen=True, slots=True)
 class _Call:
     plan: LibraryPlan
     roles: tuple[int, ...]  # of the arrays, in the order that they are passed
-    sizes_bytes: tuple[int, ...]  # likewise
+    sizes_bytes: tuple[int, ...]  # of a, b and out
+    output: tuple[tuple[int, ...], Any]  # its shape and dtype
     ordinal: int
-    byte: Any  # the framework's uint8
+    scratch: Scratch
 
 
 _calls: dict[tuple[Any, ...], _Call] = {}
-_outputs: dict[tuple[Any, ...], tuple[tuple[int, ...], Any]] = {}
 
 
 def gemm(
@@ -62,32 +62,26 @@ def gemm(
     on an H100 or H200 and `native` on a CPU, and raises Unsupported for what they cannot do.
     """
     framework = framework_of(type(a))
-    signature = framework.signature
+    arrays = [a, b] if out is None else [a, b, out]
+    key: tuple[Any, ...] = (alpha, beta, activation, variant)
+    if c is not None or bias is not None or scale_a is not None or scale_b is not None:
+        extras = (c, bias, scale_a, scale_b)
+        arrays += [each for each in extras if each is not None]
+        key += tuple(each is None for each in extras)
     try:
-        operands = (signature(a), signature(b))
-        if out is None:
-            shape, dtype = _outputs.get(operands) or _plan_output(framework, operands, a, b)
-            out = framework.empty(shape, dtype, a)
-        arrays = [a, b, out]
-        key: tuple[Any, ...] = (operands, signature(out), alpha, beta, activation, variant)
-        if c is not None or bias is not None or scale_a is not None or scale_b is not None:
-            extras = (c, bias, scale_a, scale_b)
-            arrays += [each for each in extras if each is not None]
-            key += tuple(each if each is None else signature(each) for each in extras)
+        key = (key, *map(framework.signature, arrays))
     except AttributeError as error:
         raise TypeError("all of gemm's arrays must come from one library") from error
+
     call = _calls.get(key)
+    if out is None:
+        shape, dtype = call.output if call else _output_for(framework, a, b)
+        arrays.insert(2, out := framework.empty(shape, dtype, a))
     if call is None:
-        names = [
-            "a",
-            "b",
-            "out",
-            *(n for n, given in zip(_OPTIONAL, key[6:], strict=False) if given),
-        ]
-        named = dict(zip(names, arrays, strict=True))
+        given = zip(_NAMES, (a, b, out, c, bias, scale_a, scale_b), strict=True)
+        named = {name: array for name, array in given if array is not None}
         if len(_calls) >= MOST_PLANS:
             _calls.clear()
-            _outputs.clear()
         call = _calls[key] = _plan_call(framework, named, alpha, beta, activation, variant)
     if call.ordinal == CPU or call.ordinal == framework.current_ordinal():
         _launch(framework, call, arrays)
@@ -98,31 +92,31 @@ def gemm(
 
 
 def _launch(framework: Framework, call: _Call, arrays: list[Any]) -> None:
-    arguments, plan, low_bits = _Arguments(), call.plan, 0
+    arguments, plan, low_bits, stream = _Arguments(), call.plan, 0, 0
     addresses = list(map(framework.address, arrays))
-    for role, address in zip(call.roles, addresses, strict=True):
+    for role, address in zip(call.roles, addresses):  # noqa: B905, a keyword doubles zip's time
         arguments[role] = address
         low_bits |= address
     at_a, at_b, at_out = addresses[:3]
-    size_a, size_b, size_out = call.sizes_bytes[:3]
+    size_a, size_b, size_out = call.sizes_bytes
     if -size_out < at_out - at_a < size_a or -size_out < at_out - at_b < size_b:
         raise ValueError("out overlaps a or b")
-    if plan.workspace_bytes:
-        # The framework's allocator knows the stream, and any graph that is being captured.
-        workspace = framework.empty((plan.workspace_bytes,), call.byte, arrays[0])
-        arguments[_WORKSPACE] = framework.address(workspace)
     if call.ordinal != CPU:
         if low_bits % GPU_ALIGNMENT:
             raise ValueError("on a GPU every array must start at a multiple of 16 bytes")
-        arguments[_STREAM] = framework.stream(call.ordinal)
-    plan.launch(arguments)
+        arguments[_STREAM] = stream = framework.stream(call.ordinal)
+    if not plan.workspace_bytes:
+        return plan.launch(arguments)
+    # The framework's allocator knows the stream, and any graph that is being captured.
+    arguments[_WORKSPACE], owner = call.scratch.take(plan.workspace_bytes, stream)
+    try:
+        plan.launch(arguments)
+    finally:
+        call.scratch.give_back(owner)
 
 
-def _plan_output(
-    framework: Framework, operands: tuple[Any, ...], a: Any, b: Any
-) -> tuple[tuple[int, ...], Any]:
-    _outputs[operands] = planned = output_shape(a, b), framework.dtype_named(usual_output(a))
-    return planned
+def _output_for(framework: Framework, a: Any, b: Any) -> tuple[tuple[int, ...], Any]:
+    return output_shape(a, b), framework.dtype_named(usual_output(a))
 
 
 def _plan_call(
@@ -140,8 +134,10 @@ def _plan_call(
     with framework.on_device(ordinal) if ordinal != CPU else nullcontext():
         kernels = _kernels(ordinal)
         plan = kernels.backend.own_plan(problem, variant or kernels.best_variant(problem))
-    sizes_bytes = tuple(_reach_bytes(problem, role) for role in roles)
-    return _Call(plan, tuple(map(int, roles)), sizes_bytes, ordinal, framework.dtype_named("uint8"))
+    sizes_bytes = tuple(_reach_bytes(problem, role) for role in roles[:3])
+    output = tuple(arrays["out"].shape), arrays["out"].dtype
+    scratch = HOST_SCRATCH if ordinal == CPU else framework.gpu_scratch
+    return _Call(plan, tuple(map(int, roles)), sizes_bytes, output, ordinal, scratch)
 
 
 def _reach_bytes(problem: Problem, role: Role) -> int:
