@@ -18,7 +18,12 @@ HOPPER = ("hw=h100", "backend=hopper")
 BF16 = (*HOPPER, "shape=[square,llama_prefill,llama_decode,ragged]")
 FP8 = (*HOPPER, "dtype=fp8_block", "shape=[deepseek,6144x4608x7168]")
 GPT2 = (*HOPPER, f"workload={GPT2_LOG}")
-SUSTAINED = ("timing=sustained", "timing.turns=3", "timing.turn_ms=300", "timing.warmup_s=1.5")
+# Each rival's turns are spread over two swings of the power controller, which is what time allows.
+SUSTAINED = (
+    *("timing=sustained", "timing.statistic=mean", "timing.warmup_s=1.2"),
+    *("timing.turns=10", "timing.turn_ms=100"),
+)
+TWINS = ("hw=h100", "shape=4096:8192", "+backend@backend.twin=cublaslt")
 CPU = ("hw=cpu", "backend=native", "timing.budget_s=5")
 
 GPU_SWEEPS = {
@@ -30,13 +35,13 @@ GPU_SWEEPS = {
     "grouped": ("-m", *HOPPER, "dtype=bf16,fp8_block", "shape=1x4096x7168", f"groups={EXPERTS}"),
     "narrow": (*HOPPER, "shape=ragged", "backend.cublaslt.narrow_reduction=true"),
     "timer": (
-        *("hw=h100", "shape=4096:8192", "backend=[twin,first]"),
-        *("+backend@backend.twin=cublaslt", "+backend@backend.first=cublaslt"),
+        *(*TWINS, "backend=[twin,first]", "+backend@backend.first=cublaslt"),
         "backend.first.search=first",
     ),
     "classic": ("+experiment=hopper_bf16",),
     "bf16_sustained": (*BF16, *SUSTAINED),
     "fp8_sustained": (*FP8, *SUSTAINED),
+    "timer_sustained": (*TWINS, "backend=twin", *SUSTAINED),
     "gpt2_sustained": (*GPT2, *SUSTAINED),
 }
 CPU_SWEEPS = {

@@ -11,7 +11,7 @@ QUICK = ("tune.search=first", "timing=single", "timing.warmup=0", "timing.repeat
 PIN = "backend.hopper.variant"
 
 TILED = "128x256_cluster2x1,128x192_cluster1x2_split3,128x128_plain,128x64"
-SKINNY = "skinny_112x16_split2,skinny_56x32_split3,skinny_128x64"
+SKINNY = "skinny_112x16_split2,skinny_56x32_split3,skinny_40x64_split4,skinny_128x64"
 
 
 def sweep(cli, *arguments):
@@ -46,7 +46,7 @@ def test_random_shapes_in_both_storage_orders(cli):
 
 def test_every_kernel_is_right_at_ragged_edges(cli):
     variants = f"{PIN}={TILED},{SKINNY}"
-    rows = right(cli, 21, "dtype=fp16,fp8_block,nvfp4", "shape=150x1001x1000", variants)
+    rows = right(cli, 24, "dtype=fp16,fp8_block,nvfp4", "shape=150x1001x1000", variants)
     assert {row["variant"] for row in rows} == {*TILED.split(","), *SKINNY.split(",")}
 
 
@@ -55,8 +55,14 @@ def test_plain_products_at_every_tile_width(cli):
     right(cli, 8, "dtype=bf16,fp8_block", "shape=300x520x640", variants)
 
 
+def test_a_result_leaves_during_the_next_tile_however_short_or_long(cli):
+    """More tiles than SMs, with half of the last row of tiles past the edge."""
+    shapes = "shape=[2100x2312x128,2100x2312x896]"
+    right(cli, 8, "dtype=bf16,fp8_block", shapes, f"{PIN}=128x192,128x256_cluster2x1")
+
+
 def test_transposed_operands_and_many_tiles_a_block(cli):
-    variants = f"{PIN}=128x64_cluster2x1_split2,128x192_cluster2x2,skinny_128x96_split2"
+    variants = f"{PIN}=128x64_cluster2x1_split2,128x192_cluster2x2,skinny_64x128_split2"
     right(cli, 9, "shape=2200x1208x264", "layout=nn,tn,tt", variants)
 
 

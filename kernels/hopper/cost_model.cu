@@ -11,29 +11,29 @@ namespace hopper {
 namespace {
 
 constexpr double kMemoryBytesPerUs = 3.05e6;
-constexpr double kL2BytesPerUs = 11.6e6;
-constexpr double kIdleSmPenalty = 0.05;     // memory slows by this for each idle SM per busy one
-constexpr double kTmaLineUs = 0.00135;      // for one SM to fetch 128 bytes
-constexpr double kStraddlingPenalty = 1.7;  // when those lie in two cache lines
+constexpr double kL2BytesPerUs = 13.3e6;    // counting the lines that neighbouring SMs share
+constexpr double kIdleSmPenalty = 0.067;    // memory slows by this for each idle SM per busy one
+constexpr double kTmaLineUs = 0.00117;      // for one SM to fetch 128 bytes
+constexpr double kStraddlingPenalty = 2.4;  // when those lie in two cache lines
 
 namespace tiled {
-constexpr double kLaunchUs = 2.7, kClusterUs = 0.5, kLastWriteUsPerCol = 0.0066;
-constexpr double kMultiplyUsPerCol = 0.00245, kPromoteUs = 0.02, kReceiveLineUs = 0.0013;
-constexpr double kTileUs = 0.18, kPromotedTileUs = 0.98, kNewBlockUs = 1.5;
-constexpr double kSplitUs = 0.32, kSplitUsPerCol = 0.0091, kSplitUsPerPart = 0.75;
+constexpr double kLaunchUs = 2.2, kClusterUs = 0.3, kLastWriteUsPerCol = 0.0015;
+constexpr double kMultiplyUsPerCol = 0.0024, kPromoteUs = 0.02, kReceiveLineUs = 0.0012;
+constexpr double kTileUs = 0.45, kNewBlockUs = 1.6;
+constexpr double kSplitUs = 0.31, kSplitUsPerCol = 0.0145, kSplitUsPerPart = 0.39;
 constexpr double kPassesUs = 4.4, kSpareLaunchUs = 3;
 constexpr double kUnevenGroupsPenalty = 1.04;  // persistent blocks cannot even out their work
 }  // namespace tiled
 
 namespace skinny {
-constexpr double kLaunchUs = 2.8, kNewWaveUs = 1.3, kWriteUsPerCol = 0.012;
-constexpr double kBlockUs = 0.08, kMultiplyUsPerCol = 0.0006, kPromoteUsPerCol = 0.0015;
-constexpr double kSplitUs = 0.75, kSendUsPerCol = 0.0034;
+constexpr double kLaunchUs = 2.37, kNewWaveUs = 1.8, kWriteUsPerCol = 0.006;
+constexpr double kBlockUs = 0.073, kMultiplyUsPerCol = 0.0003, kPromoteUsPerCol = 0.0022;
+constexpr double kSplitUs = 0.05, kSplitUsPerPart = 0.07, kSendUsPerCol = 0.0036;
 }  // namespace skinny
 
 // Neither limit hides the other perfectly.
 double slower_of(double one_us, double other_us) {
-    return std::pow(std::pow(one_us, 16) + std::pow(other_us, 16), 1 / 16.0);
+    return std::pow(std::pow(one_us, 8) + std::pow(other_us, 8), 1 / 8.0);
 }
 
 double operand_bytes(const Gemm& gemm) {
@@ -60,8 +60,11 @@ double tiled_us(const Gemm& gemm, const Variant& variant, const Device& device) 
     using namespace tiled;
     const Schedule plan = schedule_of(gemm, variant, device);
     const int resident = device.clusters[variant.cluster_blocks()];
+    const double rounds =
+        variant.split > 1 && plan.whole_units ? 1 : ceil_div(plan.units, resident / variant.split);
     const double busy_sms =
-        std::min<double>(double(plan.units) * variant.split, resident) * variant.cluster_blocks();
+        std::min<double>(double(plan.units) * variant.split / rounds, resident) *
+        variant.cluster_blocks();
     const double rows = std::min(gemm.x.lines, kTileRows), cols = variant.cols;
     const int converted_bits = variant.routes & 1 << kInt8Route ? 8 : 16;
     const int k_blocks = gemm.microscaled() ? ceil_div(gemm.x.k, 8 * kBlockBytes / converted_bits)
@@ -72,14 +75,15 @@ double tiled_us(const Gemm& gemm, const Variant& variant, const Device& device) 
                                         fetch_us(gemm.y, cols / variant.cluster_rows, busy_sms));
     const double block_us =
         slower_of(cols * kMultiplyUsPerCol + gemm.promotes * kPromoteUs, load_us);
-    const double tile_us =
-        (gemm.promotes ? kPromotedTileUs : kTileUs) + !variant.persistent * kNewBlockUs;
     const int whole_waves = ceil_div(plan.whole_units, resident);
     const int split_waves = ceil_div(plan.units - plan.whole_units, resident / variant.split);
-    const double work_us = whole_waves * (k_blocks * block_us + tile_us) +
-                           split_waves * (ceil_div(k_blocks, variant.split) * block_us + tile_us);
+    const int later_waves = whole_waves + split_waves - 1;
+    const double blocks =
+        double(whole_waves) * k_blocks + double(split_waves) * ceil_div(k_blocks, variant.split);
 
-    double time_us = slower_of(work_us, memory_us(gemm, busy_sms, device)) - tile_us;
+    double time_us =
+        slower_of(blocks * block_us + later_waves * kTileUs, memory_us(gemm, busy_sms, device));
+    if (!variant.persistent) time_us += later_waves * kNewBlockUs;
     if (gemm.groups && variant.persistent && whole_waves > 1) time_us *= kUnevenGroupsPenalty;
     time_us += split_waves * (kSplitUs + cols * kSplitUsPerCol + variant.split * kSplitUsPerPart);
     if (gemm.microscaled())
@@ -94,22 +98,30 @@ double skinny_us(const Gemm& gemm, const Variant& variant, const Device& device)
     const double tiles = double(ceil_div(gemm.x.lines, variant.rows)) *
                          ceil_div(gemm.y.lines, variant.cols) * gemm.batch;
     const double waves = std::ceil(tiles / device.clusters[variant.split]);
-    const double busy_sms = tiles * variant.split / waves, cols = variant.cols;
-    const int row_groups = variant.rows > 64 ? 2 : 1,
-              y_depth = gemm.microscaled() ? 16 / gemm.x.bits() : 1;
+    const double busy_sms = tiles * variant.split / waves;
+    const Sharing sharing = sharing_of(gemm, variant);
+    const double group_cols = variant.cols / (sharing == Sharing::kCols ? 2 : 1);
+    const int alternating_groups = sharing == Sharing::kBlocks ? 2 : 1;
+    const int y_depth = gemm.microscaled() ? 16 / gemm.x.bits() : 1;
 
-    const double y_lines = y_depth > 1 ? y_depth * cols : std::min<double>(cols, gemm.y.lines);
+    // Neighbouring blocks fetch the same weights once, unless clusters part them.
+    const bool fetches_twice = variant.split > 1 && gemm.y.lines > variant.cols;
+    const double x_lines = variant.rows * (1 + fetches_twice);
+    const double y_lines =
+        y_depth > 1 ? y_depth * variant.cols : std::min(variant.cols, gemm.y.lines);
     const double multiply_us =
-        row_groups * y_depth *
-        (kBlockUs + cols * (gemm.promotes ? kPromoteUsPerCol : kMultiplyUsPerCol));
-    const double block_us = slower_of(multiply_us, fetch_us(gemm.x, variant.rows, busy_sms) +
-                                                       fetch_us(gemm.y, y_lines, busy_sms));
+        2 / alternating_groups * y_depth *
+        (kBlockUs + group_cols * (gemm.promotes ? kPromoteUsPerCol : kMultiplyUsPerCol));
+    const double block_us = slower_of(
+        multiply_us, fetch_us(gemm.x, x_lines, busy_sms) + fetch_us(gemm.y, y_lines, busy_sms));
     const double work_us = waves * ceil_div(gemm.x.k_blocks(), variant.split) * block_us;
 
     // Two blocks on an SM hide each other's start and end.
-    const double ends = variant.cols <= kMostColsForTwoBlocks ? std::ceil(waves / 2) : waves;
-    const double end_us = cols * kWriteUsPerCol +
-                          (variant.split > 1) * (kSplitUs + cols * kSendUsPerCol * 2 / row_groups);
+    const double ends = group_cols <= kMostColsForTwoBlocks ? std::ceil(waves / 2) : waves;
+    double end_us = group_cols * kWriteUsPerCol;
+    if (variant.split > 1)
+        end_us += kSplitUs + variant.split * kSplitUsPerPart +
+                  alternating_groups * group_cols * kSendUsPerCol;
     return slower_of(work_us, memory_us(gemm, busy_sms, device)) + kLaunchUs +
            (ends - 1) * kNewWaveUs + ends * end_us;
 }

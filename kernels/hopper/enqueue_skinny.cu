@@ -106,7 +106,9 @@ void enqueue_skinny(Gemm gemm, const Variant& variant, const Device& device, Rec
 
     const int64_t tiles = int64_t(params.row_tiles.value) * params.col_tiles.value * gemm.batch;
     const int64_t blocks = tiles * variant.split;
-    const int head_depth = kHeadCacheLines / ceil_div(gemm.x.lines, tiles);
+    // The first stage arrives behind the whole head, and a promoting loop is too slow to catch up.
+    const int head_depth =
+        std::min<int>(kHeadCacheLines / ceil_div(gemm.x.lines, tiles), gemm.promotes ? 4 : 8);
     if (params.x_is_input)
         params.heads[0] = gemm.x.head(gemm.x.lines, head_depth, blocks, variant.split);
     if (!launcher.has_launched())

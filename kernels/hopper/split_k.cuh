@@ -51,17 +51,27 @@ HOPPER_DEVICE uint32_t exchange_partial_sums(float (&sums)[kSums], const TiledPa
     if (has_flags) *awaited = 0;
     __syncwarp();
 
+    // A narrow tile has the registers to wait for several parts at once.
+    constexpr int kTogether = kSlabs == 1 ? 3 : 1;
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
         if (!(owned >> slab & 1)) continue;
 #pragma unroll 1
-        for (int other = 0; other < split.value; ++other) {
-            if (other == part) continue;
+        for (int first = 0; first < split.value - 1; first += kTogether) {
+            float4 terms[kTogether][kQuads] = {};
 #pragma unroll
-            for (int quad = 0; quad < kQuads; ++quad) {
-                const float4 terms = __ldcg(quads_of(other, slab) + quad * 32);
-                float* to = sums + slab * kSlabSums + quad * 4;
-                to[1] += terms.x, to[0] += terms.y, to[3] += terms.z, to[2] += terms.w;
+            for (int i = 0; i < kTogether; ++i) {
+                const int other = first + i + (first + i >= part);
+                if (i > 0 && other >= split.value) continue;
+#pragma unroll
+                for (int quad = 0; quad < kQuads; ++quad)
+                    terms[i][quad] = __ldcg(quads_of(other, slab) + quad * 32);
+            }
+#pragma unroll
+            for (int i = 0; i < kTogether * kQuads; ++i) {
+                const float4& from = terms[i / kQuads][i % kQuads];
+                float* to = sums + slab * kSlabSums + i % kQuads * 4;
+                to[1] += from.x, to[0] += from.y, to[3] += from.z, to[2] += from.w;
             }
         }
     }

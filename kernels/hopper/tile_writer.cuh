@@ -28,6 +28,14 @@ class TileWriter {
     HOPPER_DEVICE TileWriter(const TiledParams& params, uint32_t staging)
         : params_(params), epilogue_(params.epilogue), staging_(staging) {}
 
+    // As a tile starts, so that `aim_at` need not wait for memory.
+    HOPPER_DEVICE void prefetch_bias(const Tile& tile) const {
+        const View& bias = epilogue_.bias;
+        if (kBare || !bias.present() || bias.row_stride) return;
+        const int col = min(tile.col + lane_index() * (kCols / 32), epilogue_.cols - 1);
+        prefetch_to_l1(static_cast<uint8_t*>(bias.data) + col * (bits_of(bias.format) / 8));
+    }
+
     // All that needs no sums. Nothing may be pending.
     HOPPER_DEVICE void aim_at(const Tile& tile, int warp, TileVectors<kCols>& vectors) {
         row_ = tile.row + warp * 16, col_ = tile.col;

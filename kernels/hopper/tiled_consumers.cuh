@@ -56,6 +56,7 @@ HOPPER_DEVICE void consume_tiles(const TiledParams& params, Product product, Rin
             continue;
         }
 
+        writer.prefetch_bias(tile);
         TileVectors<kCols> vectors;
         const auto prepare = [&] {
             if constexpr (kDefersWrites) writer.flush();

@@ -63,7 +63,7 @@ void add_tiled(std::vector<Variant>& variants, const Gemm& gemm, const Device& d
 
 void add_skinny(std::vector<Variant>& variants, const Gemm& gemm, const Device& device) {
     for (int cols : {128, 64, 32, 16})
-        for (int rows : {128, 112, 96, 80, 64, 56, 48, 40, 32, 16})
+        for (int rows : {128, 112, 96, 80, 64, 56, 48, 40, 32})
             for (int split : kSplits) {
                 const Variant variant{true, rows, cols, 1, 1, split};
                 if (can_run_skinny(gemm, variant, device)) variants.push_back(variant);
