@@ -72,6 +72,14 @@ def figure_line(goal: Goal, out: Path) -> str | None:
     return f"| {goal.label} | {reached:.3f}× | {sustained_cell} | {target} | {detail} |"
 
 
+def loss_lines(sweep: str, out: Path) -> list[str]:
+    return [
+        f"  {sweep}: {row.dtype} {row.m}x{row.n}x{row.k} {row.layout}, {row.speedup:.3f}×"
+        for row in rows_of(out / sweep)
+        if row.backend == "hopper" and row.speedup and row.speedup < 1 and not row.baseline_dtype
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sweeps", nargs="*", help="default: all for an H100; cpu: those for a CPU")
@@ -84,6 +92,8 @@ def main() -> None:
 
     print("| Case | Burst | Sustained | Target | Range, or time |\n|---|---|---|---|---|")
     print(*filter(None, (figure_line(goal, given.out) for goal in GOALS)), sep="\n")
+    if losses := [line for name in names for line in loss_lines(name, given.out)]:
+        print("\nslower than the baseline:", *losses, sep="\n")
     for name in SCRIPTS.keys() & set(names):
         print(f"\n{name}:")
         for row in rows_of(given.out / name):

@@ -18,10 +18,10 @@ HOPPER = ("hw=h100", "backend=hopper")
 BF16 = (*HOPPER, "shape=[square,llama_prefill,llama_decode,ragged]")
 FP8 = (*HOPPER, "dtype=fp8_block", "shape=[deepseek,6144x4608x7168]")
 GPT2 = (*HOPPER, f"workload={GPT2_LOG}")
-# Each rival's turns are spread over two swings of the power controller, which is what time allows.
+# Short turns, so that both rivals meet every phase of the power controller in the time there is.
 SUSTAINED = (
     *("timing=sustained", "timing.statistic=mean", "timing.warmup_s=1.2"),
-    *("timing.turns=10", "timing.turn_ms=100"),
+    *("timing.turns=8", "timing.turn_ms=100"),
 )
 TWINS = ("hw=h100", "shape=4096:8192", "+backend@backend.twin=cublaslt")
 CPU = ("hw=cpu", "backend=native", "timing.budget_s=5")
@@ -33,6 +33,7 @@ GPU_SWEEPS = {
     "mx": ("-m", *HOPPER, "dtype=mxfp4,mxfp8,nvfp4", "shape=[4096x4096x4096,16x28672x4096]"),
     "mx_large": (*HOPPER, "dtype=mxfp4", "shape=8192x8192x8192"),
     "grouped": ("-m", *HOPPER, "dtype=bf16,fp8_block", "shape=1x4096x7168", f"groups={EXPERTS}"),
+    "straddling": (*HOPPER, "shape=3000x3000x3000"),
     "narrow": (*HOPPER, "shape=ragged", "backend.cublaslt.narrow_reduction=true"),
     "timer": (
         *(*TWINS, "backend=[twin,first]", "+backend@backend.first=cublaslt"),
@@ -84,6 +85,7 @@ GOALS = [
     Goal("bf16 `llama_decode`", "bf16", _shapes("llama_decode"), 1.08),
     Goal("bf16 `ragged`", "bf16", _shapes("ragged"), 4),
     Goal("the same, cuBLASLt allowed bf16 split-K", "narrow", _shapes(), None),
+    Goal("bf16 3000³", "straddling", _shapes(), None),
     Goal("GPT-2 training step, by total time", "gpt2", _shapes(), 2, by_total_time=True),
     Goal("`fp8_block` `deepseek`, M ≤ 128", "fp8", _shapes("deepseek", m=range(129)), 1.28),
     Goal("`fp8_block` `deepseek`, M = 4096", "fp8", _shapes("deepseek", m=range(4096, 4097)), 1.15),
