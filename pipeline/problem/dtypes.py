@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from pipeline.formats import FORMATS
+
 InputFormat = Literal[
     "fp64", "fp32", "tf32", "fp16", "bf16", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e2m1", "int8"
 ]
@@ -41,8 +43,12 @@ class Dtype:
     a: InputFormat
     b: InputFormat
     d: OutputFormat
-    c: OutputFormat | None = None  # None follows D, or is bf16 where D has 8 bits
+    c: OutputFormat | None = None  # None for usual_c_format(d)
     scale_a: ScalingName = "none"
     scale_b: ScalingName = "none"
     scale_rule: ScaleRule = "floor"
     accumulator: Accumulator = "fp32"
+
+
+def usual_c_format(d_format: str) -> str:
+    return "bf16" if FORMATS[d_format].bits == 8 else d_format

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pipeline.errors import UsageError
 from pipeline.formats import FORMATS
-from pipeline.problem.dtypes import Dtype
+from pipeline.problem.dtypes import Dtype, usual_c_format
 from pipeline.problem.epilogues import EPILOGUES
 from pipeline.problem.gemm import Operand, Problem
 from pipeline.problem.tensors import round_up
@@ -72,7 +72,7 @@ def make_problem(request: Request, dtype: Dtype) -> Problem:
         stride = _stride(request, f"stride_{name}", lines * ld, per_byte)
         return Operand(format, order == "t", ld, stride, getattr(dtype, f"scale_{name}", "none"))
 
-    c_format = dtype.c or ("bf16" if FORMATS[dtype.d].bits == 8 else dtype.d)
+    c_format = dtype.c or usual_c_format(dtype.d)
     return Problem(
         dtype=dtype.name,
         m=m,

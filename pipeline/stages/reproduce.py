@@ -6,6 +6,7 @@ import yaml
 
 from pipeline import CONF
 from pipeline.problem import Dtype, Request, make_problem
+from pipeline.problem.dtypes import usual_c_format
 from pipeline.settings import BackendSpec, Job, PlannedCase
 from pipeline.stages.plan import case_fields, command_line
 
@@ -24,17 +25,14 @@ def reproduce_command(
 ) -> str:
     settings, problem, fields = job.settings, planned.case.problem, case_fields(planned)
     words = [f"hw={settings.hw.name}", *[f"device={settings.device}"] * bool(settings.device)]
-    words += [
-        *job.overrides,
-        f"dtype={problem.dtype}",
-        f"shape={problem.m}x{problem.n}x{problem.k}",
-    ]
 
+    # The user's own dtype is spelled out, so that the command needs no --config-dir.
     preset_file = CONF / "dtype" / f"{problem.dtype}.yaml"
     preset = yaml.safe_load(preset_file.read_bytes()) if preset_file.exists() else {}
+    dtype = f"dtype={problem.dtype}" if preset else f"dtype.name={quoted(problem.dtype)}"
+    words += [*job.overrides, dtype, f"shape={problem.m}x{problem.n}x{problem.k}"]
     formats = fields["formats"]
-    if formats["c"] == formats["d"] and not preset.get("c"):
-        preset["c"] = formats["c"]
+    preset["c"] = preset.get("c") or usual_c_format(formats["d"])
     words += [f"dtype.{key}={value}" for key, value in formats.items() if preset.get(key) != value]
 
     sizes = (problem.m, problem.n, problem.k)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from pipeline.formats import FORMATS
 from pipeline.problem import EPILOGUES, Request
+from pipeline.problem.dtypes import usual_c_format
 from pipeline.workloads.presets import INPUT_FORMATS, OUTPUT_FORMATS, find_format, name_dtype
 
 
@@ -128,7 +129,7 @@ class Gemm:
                 stated[f"scale_{key}"] = matrix.scaling
         if self.d.type:
             stated["d"] = _format(self.d.type, OUTPUT_FORMATS, "output")
-            usual_c = "bf16" if FORMATS[stated["d"]].bits == 8 else stated["d"]
+            usual_c = usual_c_format(stated["d"])
             if c is not self.d and (format := _format(c.type, OUTPUT_FORMATS, "C")) != usual_c:
                 stated["c"] = format
         if self.fast_accumulation and stated["a"].startswith(("e4m3", "e5m2")):
