@@ -262,6 +262,8 @@ def test_hipblaslt_yaml_in_flow_and_block_style(read):
         "| M | N | K |\n|---|---|---|\n| 8 | 1 024 | 32 |\n",
         "# M, N and K\n  M   N   K\n  8 1024  32\n# done\n",
         "name,M,N,K\nup,8,1.024e+03,32\n#old,1,2,3\nTotal,8,1024,64\n",
+        "M,N,K,name\n8,1024,32,up\n8,1024,64,Total\n",
+        'M,N,K,name\n8,1024,32,"two\nlines"\nm,n,k\n',
         gzip.compress(b"M,N,K\n8,1024,32\n"),
     ],
 )
@@ -328,6 +330,9 @@ def test_unusable_gemms_are_counted_with_a_reason(read):
         ("M;N;K\n4.096;2;3\n", "line 2: M is '4.096'"),
         ("M,N,K\n4,096,2,3\n", "line 2: it has 4 cells"),
         ("M,N,K,us\n1,2,3,4\n1,2,3", "line 3: the line is cut off"),
+        ('M,N,K,name\n1,2,3,"up\n4,5,6,down\n', "line 2: .*quotation marks"),
+        ('M,N,K,name\n1,2,3,"up\n4,5,6,"down"\n', "line 2: .*quotation marks"),
+        ("M,N,K,B,calls\n1,2,3,4,5\nM,N,K,calls,B\n1,2,3,4,5\n", "line 3: this header's columns"),
         ("M,N,K,m\n1,2,3,4\n", "line 1: two columns give m"),
         (f"M,N,K\n{10**30},2,3\n", "line 2: M .* beyond the limit"),
         ("M,N,K\n", "no usable GEMM"),

@@ -37,6 +37,17 @@ def test_a_bad_file_is_status_2_with_its_line(cli, tmp_path):
     assert ran.status == 2 and "line 3" in ran.stderr and "Traceback" not in ran.output
 
 
+def test_each_operand_of_a_table_keeps_its_type(cli, tmp_path):
+    rows = ["M,N,K,a_type,b_type", "1,8,8,fp16,bf16", "2,8,8,fp8,fp8_e5m2", "3,8,8,,fp16"]
+    (tmp_path / "shapes.csv").write_text("\n".join(rows))
+    cases = cli("workload=shapes.csv", "hw=cpu", "stage=plan").cases
+    assert [(case["formats"]["a"], case["formats"]["b"]) for case in cases] == [
+        ("fp16", "bf16"),
+        ("e4m3", "e5m2"),
+        ("fp16", "fp16"),
+    ]
+
+
 def test_odd_strides_survive_a_4_bit_dtype(cli, tmp_path):
     (tmp_path / "ops.csv").write_text("GemmTunableOp_Half_TN,tn_8_8_33_ld_33_33_8\n")
     (case,) = cli("workload=ops.csv", "dtype=mxfp4", "stage=plan").cases

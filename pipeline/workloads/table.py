@@ -2,7 +2,9 @@
 
 import csv
 import re
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 
 from pipeline.problem import EPILOGUES
@@ -44,8 +46,9 @@ def recognises(head: str) -> bool:
 
 
 def read(source: Source, tally: Tally) -> None:
-    lines = source.lines()
-    header, separator = next((line, found) for line in lines if (found := _separator(line)))
+    header, separator = next(
+        (line, found) for line in source.lines() if (found := _separator(line))
+    )
     titles = _titles(header, separator)
     columns = _columns(titles)
     if unread := [title for title in titles if title and title not in _COLUMNS]:
@@ -58,31 +61,44 @@ def read(source: Source, tally: Tally) -> None:
     def parse(cells: tuple[str, ...]) -> Found:
         return _parse(dict(zip(keys, cells, strict=True)), separator, source.path.name.lower())
 
-    add, last = tally.adder(parse), ""
-    rows = csv.reader(
-        (last := line.strip(" ") if separator == " " else line for line in lines),
-        delimiter=separator,
-        skipinitialspace=True,
-    )
+    add = tally.adder(parse)
+    for row, has_newline in _rows(source, separator):
+        missing = len(titles) - len(row)
+        row += [""] * missing
+        name = row[columns["name"]].strip() if "name" in columns else ""
+        if _COMMENT.match(row[0]):
+            continue
+        if _SUMMARY.fullmatch(row[0]) or _SUMMARY.fullmatch(name):
+            tally.note(f"Line {source.line} sums up the table, so it is not a GEMM.")
+            continue
+        if not row[sizes[0]].isdigit() and _is_filler(row, titles, sizes):
+            continue
+        if missing > 0 and not has_newline and titles[-1]:
+            raise BadValue(CUT_OFF)
+        if missing < 0 and "".join(row[missing:]).strip():
+            raise BadValue(f"it has {len(row)} cells, but the header has {len(titles)}")
+        calls = row[columns["calls"]].strip() if "calls" in columns else ""
+        add(pick(row), _size("calls", calls, separator) if calls else 1, name)
+
+
+def _rows(source: Source, separator: str) -> Iterator[tuple[list[str], bool]]:
+    """The cells of each remaining row, and whether it ends in a newline."""
+    reader = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    spanned: list[str] = []
+
+    def lines() -> Iterator[str]:
+        for line in source.lines():
+            spanned.append(line.strip(" ") if separator == " " else line)
+            yield spanned[-1]
+
     try:
-        for row in rows:
-            missing = len(titles) - len(row)
-            row += [""] * missing
-            if _SUMMARY.fullmatch(row[0]):
-                tally.note(f"Line {source.line} sums up the table, so it is not a GEMM.")
-                continue
-            if not (row[sizes[0]].isdigit() and row[0][:1] != "#") and _is_filler(
-                row, titles, sizes
-            ):
-                continue
-            if missing > 0 and last[-1] != "\n" and titles[-1]:
-                raise BadValue(CUT_OFF)
-            if missing < 0 and "".join(row[missing:]).strip():
-                raise BadValue(f"it has {len(row)} cells, but the header has {len(titles)}")
-            calls = row[columns["calls"]].strip() if "calls" in columns else ""
-            name = row[columns["name"]].strip() if "name" in columns else ""
-            add(pick(row), _size("calls", calls, separator) if calls else 1, name)
+        for row in reader(lines()):
+            if len(spanned) > 1:  # a quotation mark left open would swallow the rows below it
+                next(reader(spanned, strict=True))
+            yield row, spanned[-1].endswith("\n")
+            spanned.clear()
     except csv.Error as error:
+        source.line -= len(spanned) - 1
         raise BadValue(f"{error}. Check its quotation marks.") from None
 
 
@@ -118,12 +134,16 @@ def _columns(titles: list[str]) -> dict[str, int]:
 
 
 def _is_filler(row: list[str], titles: list[str], sizes: list[int]) -> bool:
-    """A blank row, a comment, a ruled line, or the header again where files were joined."""
-    return (
-        not any(row[index].strip(" \t:-=") for index in sizes)
-        or bool(_COMMENT.match(row[0]))
-        or all(_plain(row[index]) == titles[index] for index in sizes)
-    )
+    """A blank row, a ruled line, or the header again where files were joined."""
+    if not any(row[index].strip(" \t:-=") for index in sizes):
+        return True
+    again = [_plain(cell) for cell in row]
+    if not set(again) >= set("mnk"):
+        return False
+    pairs = zip(again, titles, strict=False)
+    if any(new and _COLUMNS.get(new) != _COLUMNS.get(old) for new, old in pairs):
+        raise BadValue("this header's columns differ from the first one's. Make them the same.")
+    return True
 
 
 def _size(name: str, text: str, separator: str) -> int:
@@ -198,14 +218,20 @@ def _types(cells: Cells, file_name: str) -> tuple[Matrix, Matrix, str | None, li
     kind = _AITER_KIND.search(cells.get("kernelname", "")) or _AITER_KIND.search(file_name)
     if "qdtypew" in cells or (kind and not name):
         return _aiter_types(kind[0] if kind else "a8w8", cells.get("qdtypew"))
-    if name in presets():
-        preset = presets()[name]
-        a, b = Matrix(preset.a, scaling=preset.scale_a), Matrix(preset.b, scaling=preset.scale_b)
-        return a, b, output, assumptions
     if output and not name:
         name = output
         assumptions.append("the operands have the output's type")
-    return Matrix(name), Matrix(cells.get("btype", name)), output, assumptions
+    elif "btype" in cells and not name:
+        name = cells["btype"]
+        assumptions.append("A has B's type")
+    return _operand("a", name), _operand("b", cells.get("btype", name)), output, assumptions
+
+
+def _operand(side: str, name: str | None) -> Matrix:
+    """A preset's name brings its scales."""
+    if preset := presets().get(name or ""):
+        return Matrix(getattr(preset, side), scaling=getattr(preset, f"scale_{side}"))
+    return Matrix(name)
 
 
 def _aiter_types(kind: str, weights: str | None) -> tuple[Matrix, Matrix, None, list[str]]:
