@@ -3,7 +3,7 @@ defaults:
   - dtype: bf16
   - timing: burst
   - backend: [] # every file of the group is loaded; `backend=` chooses among them
-  - optional probe: null
+  - probe: null
   - _self_
   - override hydra/help: gemm_pipeline
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -166,6 +167,25 @@ def test_plan_needs_no_gpu_and_expands_suites_and_ranges(cli):
     ]
 
 
+def test_a_suite_from_the_users_own_folder(cli):
+    (suite := cli.folder / "own/shape/mine.yaml").parent.mkdir(parents=True)
+    job = ("--config-dir", "own", "stage=plan", "hw=cpu", "shape=[mine,1x2x3]")
+    suite.write_text('sizes: [4x5x6, "16:32"]')
+    assert sizes(cli(*job).cases) == [(4, 5, 6), (16, 16, 16), (32, 32, 32), (1, 2, 3)]
+    for text in ("shapes: [4x5x6]", "sizes: [4x5x6"):
+        suite.write_text(text)
+        ran = cli(*job)
+        assert ran.status == 2 and "shape/mine.yaml" in ran.stderr, ran.output
+
+
+@pytest.mark.parametrize("dtype", ["dtype.name=mine", "dtype=fp8 dtype.d=e4m3 dtype.c=e4m3"])
+def test_a_failure_is_reproduced_in_the_same_formats(cli, dtype):
+    (cli.folder / "idle.py").write_text("def gemm(a, b, d, **rest):\n    pass\n")
+    row = cli("hw=cpu", "shape=8x8x8", "kernel=idle.py", *dtype.split()).row("idle")
+    (case,) = cli(*shlex.split(row["reproduce"])[3:], "stage=plan").cases
+    assert case["case"] == row["case"]
+
+
 @pytest.mark.parametrize(
     ("name", "cases", "timing"),
     [
@@ -228,7 +248,12 @@ def test_help_teaches(cli):
         ("dtype=bf17", "fp8_block"),
         ("dtype.a=fp7", "dtype.a=fp7"),
         ("dtype.a=int8", "int32"),
-        ("dtype=bf16,fp16", "Add -m"),
+        ("dtype=bf16,fp16", "Add -m."),
+        ("dtype=[bf16,fp16]", "-m dtype=bf16,fp16"),
+        ("batch=[1,2]", "-m batch=1,2"),
+        ("-m compare.min_effect=0.1,0.2", "cannot be swept"),
+        ("~layout", "layout is missing"),
+        ("probe=numeric", "numerics"),
         ("backend=cublas", "cublaslt"),
         ("shape=0x4x4", "'0' is not a size"),
         ("shape=4x-4x4", "'-4' is not a size"),

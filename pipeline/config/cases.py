@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline.config import shapes
 from pipeline.config.composer import Composer, key_of
-from pipeline.config.options import Options, typed
+from pipeline.config.options import Options, Shape, typed
 from pipeline.errors import UsageError
 from pipeline.files import file_digest
 from pipeline.formats import FORMATS
@@ -34,12 +34,11 @@ class CasePlanner:
         if unknown := options.dtype.keys() - Dtype.__dataclass_fields__.keys():
             raise UsageError(f"dtype.{min(unknown)} is not an option. --cfg job lists them.")
         dtype = typed(Dtype, options.dtype, "dtype.")
-        sources = [key for key in ("workload", "inputs") if getattr(options, key)]
         if options.workload and (options.inputs or "shape.sizes" in given):
             raise UsageError("workload= gives the shapes, so leave out shape= and inputs=.")
         if not options.workload and (options.tokens or options.tp):
             raise UsageError("tokens= and tp= go with workload=config.json.")
-        if sources == ["inputs"]:
+        if options.inputs:
             return [self._users_case(options, dtype, given)]
 
         entries = self._workload(options) if options.workload else self._shapes(options, hw)
@@ -65,12 +64,19 @@ class CasePlanner:
         sizes = [
             size
             for text in texts
-            for each in (self._group_file("shape", text)["sizes"] if text in suites else [text])
-            for size in shapes.shapes(str(each), suites)
+            for each in (self._suite(text) if text in suites else [text])
+            for size in shapes.shapes(each, suites)
         ]
         if not sizes:
             raise UsageError("shape= is empty. Give MxNxK or a suite.")
         return [(Request(*size), 1, "") for size in sizes]
+
+    def _suite(self, name: str) -> list[str]:
+        fields = self._group_file("shape", name)
+        try:
+            return typed(Shape, fields).sizes or []
+        except UsageError as error:
+            raise UsageError(f"shape/{name}.yaml must hold only `sizes: [MxNxK, ...]`.") from error
 
     def _workload(self, options: Options) -> list[tuple[Request, int, str]]:
         from pipeline.workloads import read_workload

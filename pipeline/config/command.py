@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from rich.console import Console
 
-from pipeline.config.composer import COMMAND_KEYS, Composer, is_measuring, key_of
+from pipeline.config.composer import Composer, is_measuring, key_of
 from pipeline.config.jobs import plan_jobs
 from pipeline.config.options import Options, typed
 from pipeline.errors import UsageError
@@ -18,6 +18,7 @@ from pipeline.measure.supervisor import Workers
 from pipeline.records.folder import CASES_FILE, CaseFolder, read_manifest
 from pipeline.records.results import FAILED, write_results
 from pipeline.records.runs import Manifest
+from pipeline.reporting.wording import counted
 from pipeline.settings import Job
 from pipeline.stages import report
 from pipeline.stages.execution import Execution
@@ -41,9 +42,9 @@ class Command:
         self._launcher = self._composer.launcher(self._points[0])
         self._stage = self._options.stage
         self._out = Path(self._options.out).expanduser().absolute() if self._options.out else None
-        for key in COMMAND_KEYS:
-            if len({each for point in self._points for each in point if key_of(each) == key}) > 1:
-                raise UsageError(f"{key} cannot be swept. Give it one value.")
+        for values in zip(*self._points, strict=True):
+            if len(set(values)) > 1 and not is_measuring(values[0]):
+                raise UsageError(f"{key_of(values[0])} cannot be swept. Give it one value.")
 
     def run(self) -> int:
         options = self._options
@@ -101,7 +102,7 @@ class Command:
             cases = len({planned.id for job in jobs for planned in job.cases})
             for note in manifest.notes:
                 self._say(note)
-            self._say(f"Planned {cases} case{'s' * (cases != 1)}: {out / CASES_FILE}")
+            self._say(f"Planned {counted(cases, 'case')}: {out / CASES_FILE}")
             return 0
         if stage == "report":
             others = [Path(each).expanduser().absolute() for each in self._options.merge or []]
@@ -136,7 +137,7 @@ class Command:
         chosen = [each for each in self._points[0] if key_of(each).startswith("hydra")]
         overrides = [*self._composer.fixed, f"hydra/launcher={self._launcher}"]
         overrides += [each for each in chosen if key_of(each) != "hydra/launcher"]
-        self._say(f"Launching {len(jobs)} jobs with {self._launcher}.")
+        self._say(f"Launching {counted(len(jobs), 'job')} with {self._launcher}.")
         for refusal in launch(self._launcher, overrides, out, self._stage, len(jobs)):
             self._say(refusal)
 
@@ -152,7 +153,7 @@ class Command:
                 (row.backend, row.status, row.reason) for row in rows if row.status in FAILED
             ]
             if sweep.unfinished:
-                self._say(f"{sweep.unfinished} cases have not been run yet.")
+                self._say(f"Not run yet: {counted(sweep.unfinished, 'case')}.")
         elif self._stage == "run":
             folders = (CaseFolder(out, c.id, job.key) for job in manifest.jobs for c in job.cases)
             runs = filter(None, (folder.read_run() for folder in folders))

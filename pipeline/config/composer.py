@@ -18,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from pipeline import CONF
-from pipeline.config.options import Options, typed
+from pipeline.config.options import Options, not_a_list, typed
 from pipeline.errors import UsageError
 from pipeline.stages.reproduce import quoted
 
@@ -36,6 +36,10 @@ COMMAND_KEYS = (
 # Groups on the command line, and plain keys underneath: a size is no file, and every backend's
 # file is loaded so that its options can be set whether or not it is named.
 RENAMED = {"shape": "shape.sizes", "backend": "backends"}
+
+# Hydra would merge a list of these groups' files, and the last would win without a word.
+SINGLE_GROUPS = ("hw", "dtype", "timing", "probe")
+LIST_KEYS = ("shape", "backend", "device", "groups", "tokens", "probe.instructions")
 
 
 def key_of(override: str) -> str:
@@ -78,11 +82,12 @@ class Composer:
             {path.stem for each in self._folders for path in each.glob(f"{group}/*.yaml")}
         )
 
-    def group_file(self, group: str, name: str) -> dict[str, Any]:
+    def group_file(self, group: str, name: str) -> Any:
         """One file of a group, with whatever it inherits."""
         with self._hydra():
-            composed = compose(f"{group}/{name}", self.fixed[1:])
-            return dict(_plain(composed)[group])
+            # As an override, because Hydra looks for a primary config in conf/ alone.
+            composed = compose(None, [*self.fixed[1:], f"+{group}={quoted(name)}"])
+            return _plain(composed).get(group, {})
 
     def options(self, overrides: list[str]) -> Options:
         composed = self._compose(overrides)
@@ -112,16 +117,16 @@ class Composer:
 
     def _values(self, override: str, multirun: bool) -> list[str]:
         parsed = _parse(override)
-        if not parsed.is_sweep_override():
-            return [override]
         name = next(
             (old for old, new in RENAMED.items() if new == key_of(override)), key_of(override)
         )
+        if not parsed.is_sweep_override():
+            if name in SINGLE_GROUPS and isinstance(items := parsed.value(), list) and items[1:]:
+                raise not_a_list(name, items)
+            return [override]
         if not multirun:
-            raise UsageError(
-                f"{name} has several values, which makes a sweep. Add -m, or for a list write "
-                f"'{name}=[a,b]'."
-            )
+            as_list = f", or for a list write '{name}=[a,b]'" * (name in LIST_KEYS)
+            raise UsageError(f"{name} has several values, which makes a sweep. Add -m{as_list}.")
         if isinstance(glob := parsed.value(), Glob):
             values = glob.filter(self.choices(name))
         elif parsed.is_discrete_sweep():
@@ -168,13 +173,15 @@ def _explained() -> Iterator[None]:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         choices = ", ".join(error.options or [])
         raise UsageError(f"{group}={name} is unknown. Choose from {choices}.") from error
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
+    except yaml.YAMLError as error:
+        raise UsageError(f"This is not valid YAML: {' '.join(str(error).split())}") from error
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
         first = str(error).strip().splitlines()[0]
         if not (unknown := re.match(r"Could not override '(.*?)'", first)):
             raise UsageError(f"The options do not fit together: {first}") from error
         if unknown[1] == "experiment":
             raise UsageError("An experiment is added with a plus: +experiment=NAME.") from error
-        known = [*Options.__dataclass_fields__]
-        close = difflib.get_close_matches(unknown[1], known, n=1) if "." not in unknown[1] else []
+        known = [] if "." in unknown[1] else [*Options.__dataclass_fields__]
+        close = difflib.get_close_matches(unknown[1].lower(), known, n=1)
         fix = f"Did you mean {close[0]}?" if close else "--cfg job lists those of this job."
         raise UsageError(f"{unknown[1]} is not an option. {fix}") from error

@@ -105,6 +105,11 @@ class Options:
     probe: dict[str, Any] | None = None
 
 
+def not_a_list(option: str, items: list[Any]) -> UsageError:
+    values = ",".join(map(str, items))
+    return UsageError(f"{option} takes one value, not a list. To sweep it: -m {option}={values}")
+
+
 def typed(kind: type[Typed], fields: object, prefix: str = "") -> Typed:
     """Raises UsageError, naming the option as the user would write it."""
     try:
@@ -115,6 +120,10 @@ def typed(kind: type[Typed], fields: object, prefix: str = "") -> Typed:
         option = prefix + ".".join(names)
         if first["type"] == "unexpected_keyword_argument":
             raise UsageError(f"{option} is not an option. --help lists them.") from error
+        if first["type"] == "missing":
+            raise UsageError(f"{option} is missing. Give it a value.") from error
+        if isinstance(first["input"], list) and first["loc"] and first["loc"][-1] in names:
+            raise not_a_list(option, first["input"]) from error
         problem = first["msg"].replace("Input should", "it should").removeprefix("Value error, ")
         raise UsageError(f"{option}={first['input']} is not valid: {problem}.") from error
     return value
