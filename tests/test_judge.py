@@ -131,6 +131,20 @@ def test_zeros_do_not_pass_for_a_product_of_tiny_inputs(cli):
     assert (row["status"], row["failure"]["input_set"]) == ("wrong", "timed")
 
 
+def test_operands_too_large_to_quantise_are_refused_and_no_kernel_is_blamed(cli):
+    np.savez(cli.folder / "huge.npz", a=np.full((8, 32), 1e300), b=np.ones((32, 8)))
+    ran = cli("hw=cpu", "dtype=fp8", "inputs=huge.npz", "backend=numpy")
+    assert ran.status == 2 and "a has values beyond the range of fp32" in ran.stderr
+
+
+def test_a_wrong_row_is_named_whole_though_its_end_is_right_by_chance(cli):
+    (cli.folder / "row.py").write_text(
+        "def gemm(a, b, d):\n    d[...] = a @ b\n    d[-1, :-1] += 1\n"
+    )
+    row = cli("hw=cpu", "dtype=fp32", "shape=24x40x8", "kernel=row.py").row("row")
+    assert row["failure"]["hint"] == "the last row"
+
+
 def test_no_timed_launch_repeats_inputs_that_a_cache_could_know(cli):
     (cli.folder / "cache.py").write_text(
         "seen = set()\n"

@@ -92,6 +92,8 @@ class Tally:
             places.append(f"one tile: rows {first[1]}-{last[1]}, columns {first[2]}-{last[2]}")
         elif filled and self.count > 1:
             for axis, noun, size in ((1, "row", rows), (2, "column", cols)):
+                if spans[3 - axis] == 1 and 8 * spans[axis] >= 7 * size:
+                    continue  # the ends of a wrong line can be right by chance
                 if spans[axis] < size and last[axis] == size - 1:
                     count = spans[axis]
                     places.append(f"the last {noun}" if count == 1 else f"the last {count} {noun}s")
@@ -112,7 +114,7 @@ class Tally:
             return "left at zero"
         return {
             "heavy": "small sums were right and large ones are not: look at the accumulator's "
-            "width and the output's rounding",
+            "width, and at the rounding of inputs and output",
             "single": "whole numbers were right and full significands are not: input bits are lost",
             "twin_a": "one element of A changed and the output did not follow: a stored result?",
             "twin_b": "one element of B changed and the output did not follow: a stored result?",

@@ -97,9 +97,9 @@ def _values(array: np.ndarray, role: Role, tensor: Tensor) -> np.ndarray:
     if not np.isfinite(array).all():
         raise UsageError(f"inputs: {role.key} holds NaN or infinity, so no result can be checked.")
     is_quantised = role in (Role.A, Role.B) and spec.bits <= 8 and not spec.is_integer
-    lowest, highest = -spec.largest - spec.is_integer, spec.largest
-    if not is_quantised and (float(array.min()) < lowest or float(array.max()) > highest):
-        raise UsageError(f"inputs: {role.key} has values beyond the range of {spec.name}.")
+    limit = FORMATS["fp32"] if is_quantised else spec  # scales are worked out in fp32
+    if float(array.min()) < -limit.largest - limit.is_integer or float(array.max()) > limit.largest:
+        raise UsageError(f"inputs: {role.key} has values beyond the range of {limit.name}.")
     if tensor.format == "e8m0" and (np.frexp(array)[0] != 0.5).any():
         raise UsageError(f"inputs: {role.key} must hold powers of two, or their codes as uint8.")
     return array.reshape(tensor.shape).astype(np.float64, copy=False)
