@@ -53,6 +53,7 @@ def test_f16_mma_tolerates_what_the_model_predicts_unless_strict(cli):
     assert (ran.status, row["status"], row["model"], row["simulated"]) == (0, "ok", "H100", True)
     assert row["elements"] == 512 * 16 * 8 and 0 < row["differing"] < 20
     assert "H100 model" in ran.stdout and DIFFERENCE.search(ran.stdout)
+    assert "Simulated" in ran.stdout and "Remarks" not in ran.stdout
     assert cli("hw=cpu", "probe=f16_mma", "probe.strict=true").status == 1
 
 

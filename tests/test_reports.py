@@ -210,6 +210,11 @@ def test_a_fleet_report_names_the_slow_and_the_wrong_gpu_and_no_other(tmp_path):
         assert named == {("d:0", "slow"), ("c:7", "wrong")}
 
 
+def test_a_failed_probe_names_its_device_where_there_are_several():
+    text = printed([probe("mma", host=host, status="wrong") for host in "ab"])
+    assert re.findall(r"^wrong: f16_mma (.*)", text, re.MULTILINE) == ["mma a:0", "mma b:0"]
+
+
 def test_junit_counts_each_kind_of_outcome(tmp_path):
     write_all(tmp_path, everything(tmp_path), replace(SWEEP, unfinished=1))
     root = ElementTree.parse(tmp_path / "junit.xml").getroot()

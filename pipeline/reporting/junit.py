@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from pipeline.records.results import ProbeResult, Result, Row
 from pipeline.reporting import wording
-from pipeline.reporting.labels import grouped, unit
+from pipeline.reporting.labels import grouped, name_probes
 from pipeline.reporting.remarks import Trouble
 from pipeline.reporting.summary import Summary
 
@@ -24,8 +24,7 @@ def junit_xml(summary: Summary) -> str:
         (entry.full_case + entry.backend.removeprefix(entry.row.backend), entry.row)
         for entry in summary.entries
     ]
-    several = len({unit(probe) for probe in summary.probes}) > 1
-    named += [(f"{p.instruction} {unit(p) if several else ''}", p) for p in summary.probes]
+    named += name_probes(summary.probes)
 
     root = Element("testsuites", name="gemm-pipeline")
     for suite_name, members in grouped(named, lambda pair: _suite_name(pair[1])).items():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from pipeline.problem.gemm import short_hash
-from pipeline.records.results import CaseRow, Outcome, Result
+from pipeline.records.results import CaseRow, Outcome, ProbeResult, Result
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -126,6 +126,12 @@ def name_results(rows: list[Result]) -> tuple[list[Entry], dict[str, str]]:
     ]
     cases = grouped(entries, lambda entry: entry.case).values()
     return [entry for case in cases for entry in case], shared
+
+
+def name_probes(rows: list[ProbeResult]) -> list[tuple[str, ProbeResult]]:
+    """Each by its instruction, and by its device too where there are several."""
+    several = len(set(map(unit, rows))) > 1
+    return [(f"{row.instruction} {unit(row)}" if several else row.instruction, row) for row in rows]
 
 
 def _backend_names(rows: list[Result]) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pipeline.records.results import FAILED, Failure, ProbeResult, Result, Row
 from pipeline.reporting import wording
-from pipeline.reporting.labels import Entry, grouped, shape
+from pipeline.reporting.labels import Entry, grouped, name_probes, shape
 from pipeline.reporting.shifts import is_disturbed
 
 EXAMPLES = 4
@@ -60,7 +60,9 @@ def troubles(entries: list[Entry], probes: list[ProbeResult]) -> list[Trouble]:
             title = f"{same[0].backend} on {_cases(same)}"
             turns.append((turn, Trouble(title, same[0].row)))
     turns.sort(key=lambda pair: pair[0])
-    probed = [Trouble(f"{p.probe} {p.instruction}", p) for p in probes if p.status in FAILED]
+    probed = [
+        Trouble(f"{p.probe} {name}", p) for name, p in name_probes(probes) if p.status in FAILED
+    ]
     return [trouble for _, trouble in turns] + probed
 
 
@@ -80,13 +82,18 @@ def remarks(entries: list[Entry], probes: list[ProbeResult]) -> dict[str, list[s
         "Remarks": lambda row: row.reason if row.status in ("ok", "unchecked") else None,
     }
     found = {topic: list(_lines(entries, say)) for topic, say in topics.items()}
-    for reason, same in grouped(probes, lambda p: None if p.status in FAILED else p.reason).items():
-        if reason:
-            names = wording.some([probe.instruction for probe in same])
-            found["Remarks"].append(f"{names}: {reason}")
-    if simulated := [probe.instruction for probe in probes if _simulated(probe)]:
-        found["Simulated"].append(f"{wording.some(simulated)}: ran on a CPU, not on the hardware")
+    for (topic, text), same in grouped(probes, _probe_remark).items():
+        if text:
+            found[topic].append(f"{wording.some([probe.instruction for probe in same])}: {text}")
     return {topic: lines for topic, lines in found.items() if lines}
+
+
+def _probe_remark(row: ProbeResult) -> tuple[str, str | None]:
+    reason = None if row.status in FAILED else row.reason  # a failure shows its own
+    if _simulated(row):
+        stand_in = reason and reason.removeprefix("simulated: ")
+        return "Simulated", stand_in or "ran on a CPU, not on the hardware"
+    return "Unsupported" if row.status == "unsupported" else "Remarks", reason
 
 
 def _simulated(row: Row) -> bool:

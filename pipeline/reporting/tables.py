@@ -7,7 +7,7 @@ from pipeline.records.results import FAILED, ProbeResult
 from pipeline.reporting import wording
 from pipeline.reporting.answer import Answer, Total, cost_us
 from pipeline.reporting.fleet import Member
-from pipeline.reporting.labels import Entry, grouped, shape, unit
+from pipeline.reporting.labels import Entry, grouped, name_probes, shape
 from pipeline.reporting.wording import BLANK
 
 VERDICT = "verdict"  # outputs colour the column of this name by `tone`
@@ -140,19 +140,18 @@ def choices_table(answer: Answer) -> Table:
 
 def probe_tables(probes: list[ProbeResult]) -> dict[str, Table]:
     """A table for each probe, since each has properties of its own."""
-    several = len({unit(row) for row in probes}) > 1
     tables = {}
-    for probe, rows in grouped(probes, lambda row: row.probe).items():
-        properties = list(dict.fromkeys(key for row in rows for key in row.properties))
+    for probe, named in grouped(name_probes(probes), lambda pair: pair[1].probe).items():
+        properties = list(dict.fromkeys(key for _, row in named for key in row.properties))
         lines = [
             [
-                f"{row.instruction} {unit(row)}" if several else row.instruction,
+                name,
                 *(row.properties.get(key, BLANK) for key in properties),
                 *(BLANK if n is None else f"{n:,}" for n in (row.elements, row.differing)),
                 row.model or BLANK,
                 row.status,
             ]
-            for row in rows
+            for name, row in named
         ]
         headers = ["instruction", *properties, "elements", "differing", "model", VERDICT]
         tables[probe] = Table(headers, f"<{'<' * len(properties)}>><<", lines)

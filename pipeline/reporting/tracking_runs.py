@@ -15,7 +15,7 @@ from pipeline.records.sweep import Sweep
 from pipeline.reporting import wording
 from pipeline.reporting.artifacts import artifacts_of
 from pipeline.reporting.export import REPORT_FILES
-from pipeline.reporting.labels import grouped, name_results, shape, unit
+from pipeline.reporting.labels import grouped, name_probes, name_results, shape
 from pipeline.reporting.remarks import Trouble
 from pipeline.reporting.spreadsheet import flatten, to_csv
 
@@ -87,13 +87,10 @@ def parent_run(folder: Path, rows: list[Row], sweep: Sweep) -> Run:
 def child_runs(folder: Path, rows: list[Row], sweep: Sweep) -> dict[str, Run]:
     """By the id of their rows."""
     entries, _ = name_results([row for row in rows if isinstance(row, Result)])
-    names = {}
-    for entry in entries:
-        names[entry.row.id] = [entry.backend, entry.full_case]
-    probes = [row for row in rows if not isinstance(row, Result)]
-    several = len(set(map(unit, probes))) > 1
-    names |= {row.id: [row.probe, row.instruction, unit(row) if several else ""] for row in probes}
-    return {row.id: _child_run(folder, row, sweep, " ".join(names[row.id])) for row in rows}
+    probes = name_probes([row for row in rows if not isinstance(row, Result)])
+    names = {entry.row.id: f"{entry.backend} {entry.full_case}" for entry in entries}
+    names |= {row.id: f"{row.probe} {name}" for name, row in probes}
+    return {row.id: _child_run(folder, row, sweep, names[row.id]) for row in rows}
 
 
 def _child_run(folder: Path, row: Row, sweep: Sweep, name: str) -> Run:
