@@ -202,6 +202,12 @@ def test_the_environment_and_the_variant_are_shown_where_they_changed(tmp_path):
         assert "variant small → big" in each
 
 
+def test_a_long_comparison_says_what_its_markdown_leaves_out(tmp_path):
+    rows = [result(shape=(m, 8, 8)) for m in range(1, 504)]
+    run_stage(tmp_path, rows, rows)
+    assert "comparison.html has 3 more results" in (tmp_path / "out/comparison.md").read_text()
+
+
 def test_an_empty_or_absent_base_is_refused(tmp_path):
     with pytest.raises(UsageError, match="no results"):
         run_stage(tmp_path, [], [result()])

@@ -128,7 +128,8 @@ def _differences(pair: Pair) -> list[str]:
     if new.status in WORKING and base.status in WORKING:
         for field in fields:
             if (before := getattr(base, field)) != (after := getattr(new, field)):
-                notes.append(f"{field} {before} → {after}")
+                shown = (wording.BLANK if each is None else str(each) for each in (before, after))
+                notes.append(f"{field} {' → '.join(shown)}")
     if isinstance(base, Result) and isinstance(new, Result):
         for key, after in new.options.items():
             if (before := base.options.get(key, after)) != after:

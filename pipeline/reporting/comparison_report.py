@@ -98,6 +98,7 @@ def write_files(comparison: Comparison, view: View, base: Path, out: Path) -> No
     }
     blocks = [f"# {markdown.escape(view.heading)}", f"**{view.conclusion}**"]
     blocks.append(markdown.table(view.table.part(0, markdown.RESULT_ROWS)))
+    blocks += markdown.left_out(len(view.table.lines) - markdown.RESULT_ROWS, "result", PAGE)
     for topic, lines in view.topics.items():
         blocks += [f"## {topic}", markdown.bullets(lines)]
     page = render("comparison.html.j2", comparison=comparison, view=view)

@@ -46,19 +46,19 @@ def report_markdown(summary: Summary) -> str:
         for answer in shown:
             blocks.append(f"## Best backend per shape{answer.label and ': '}{escape(answer.label)}")
             blocks.append(table(tables.choices_table(answer).part(0, LIST_LINES)))
-            blocks += _left_out(len(answer.choices) - LIST_LINES, "case")
-        blocks += _left_out(len(summary.answers) - ANSWERS, "total")
+            blocks += left_out(len(answer.choices) - LIST_LINES, "case")
+        blocks += left_out(len(summary.answers) - ANSWERS, "total")
     if entries := summary.entries:
         excerpt = entries if len(entries) <= RESULT_ROWS else tables.costliest(entries, RESULT_ROWS)
         blocks += ["## Results", table(tables.results_table(excerpt))]
-        blocks += _left_out(len(entries) - RESULT_ROWS, "result")
+        blocks += left_out(len(entries) - RESULT_ROWS, "result")
     for probe, probed in tables.probe_tables(summary.probes).items():
         blocks += [f"## Probe {escape(probe)}", table(probed.without_blank_columns())]
     if summary.troubles:
         blocks.append("## Failures")
         for trouble in summary.troubles[:LIST_LINES]:
             blocks += _trouble(trouble)
-        blocks += _left_out(len(summary.troubles) - LIST_LINES, "failure")
+        blocks += left_out(len(summary.troubles) - LIST_LINES, "failure")
     for topic, lines in summary.topics.items():
         blocks += [f"## {escape(topic)}", bullets(lines)]
     return "\n\n".join(blocks) + "\n"
@@ -68,11 +68,11 @@ def _trouble(trouble: Trouble) -> list[str]:
     blocks = [f"### {trouble.row.status}: {escape(trouble.title)}"]
     if reason := trouble.row.reason:
         blocks.append(fenced(reason[:REASON_CHARACTERS]))
-        blocks += _left_out(len(reason) - REASON_CHARACTERS, "character")
+        blocks += left_out(len(reason) - REASON_CHARACTERS, "character")
     if trouble.details:
         blocks.append(bullets(trouble.details))
     return blocks + ([fenced(trouble.reproduce)] if trouble.reproduce else [])
 
 
-def _left_out(count: int, noun: str) -> list[str]:
-    return [f"report.html has {wording.counted(count, f'more {noun}')}."] if count > 0 else []
+def left_out(count: int, noun: str, page: str = "report.html") -> list[str]:
+    return [f"{page} has {wording.counted(count, f'more {noun}')}."] if count > 0 else []
