@@ -144,7 +144,7 @@ def test_a_failure_says_that_the_results_are_safe(folder, monkeypatch):
         not_listening.bind(("127.0.0.1", 0))
         server = f"http://me:hunter2@127.0.0.1:{not_listening.getsockname()[1]}"
         for uri in "broken.db", "sqlite:///broken.db/under.db", "nonsense://x", server:
-            with pytest.raises(UsageError, match=r"results are safe.*stage=report out=") as error:
+            with pytest.raises(UsageError, match=r"safe.*tracking options.*report out=") as error:
                 publish(folder, [result()], SWEEP, uri, "gemm")
             assert "hunter2" not in str(error.value)
     assert Path("broken.db").read_text() == "no database" * 100

@@ -40,8 +40,8 @@ def publish(folder: Path, rows: list[Row], sweep: Sweep, uri: str | None, experi
         raise UsageError(
             without_password(
                 f"Publishing to MLflow at {store.uri} failed: {cause}. The results are safe in "
-                f"{folder}. Publish them later with: python -m pipeline stage=report "
-                f"{shlex.quote(f'out={folder}')}"
+                f"{folder}. To publish them later, add your tracking options, if any, to: "
+                f"python -m pipeline stage=report {shlex.quote(f'out={folder}')}"
             )
         ) from error
     return without_password(f"MLflow: {_where(store, experiment_id)}")
