@@ -12,6 +12,8 @@ Profile = Literal["ncu", "sanitizer", "timeline", "rocprof", "thread_trace"]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
+USUAL_FUNCTION = "gemm"  # of a kernel file, unless FILE:name picks another
+
 strict = with_config(ConfigDict(extra="forbid"))
 
 
@@ -67,7 +69,7 @@ class Target:
     module: str | None = None
     sources: list[str] = field(default_factory=list)  # globs under kernels/
     file: str | None = None
-    function: str = "gemm"
+    function: str = USUAL_FUNCTION
     precision: str = ""  # declared for it on the command line
     archs: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)

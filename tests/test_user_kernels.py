@@ -172,3 +172,42 @@ def test_dlpack_objects_share_their_memory():
     exported = DeviceArray(frame.ctypes.data, (4, 3), (1, 4), frame.dtype, (1, 0), stream=0)
     taken = np.from_dlpack(exported)
     assert np.shares_memory(taken, frame) and np.array_equal(taken, frame.T)
+
+
+def test_a_named_function_is_judged_whatever_else_its_file_offers(cli):
+    idle = "int idle(void) { return 0; }\n"
+    listing = 'const char* gemm_variant_names(void) { return "gemm idle"; }\n'
+    (cli.folder / "listed.c").write_text(NAIVE + idle + listing)
+    (cli.folder / "full.c").write_text(FULL_ABI + idle)
+    ran = cli(*FP32, "kernel=[listed.c:idle,full.c:idle]")
+    assert statuses(ran) == {"numpy": "ok", "listed": "wrong", "full": "wrong"}, ran.output
+
+
+def test_a_misspelt_declaration_fails_the_build(cli):
+    (cli.folder / "typo.py").write_text('PRECISION = "tf33"\n' + VARIANTS)
+    declares = 'const char* gemm_declared_precision(void) { return "tf33"; }\n'
+    (cli.folder / "plain.c").write_text(NAIVE + declares)
+    for row in cli(*FP32, "kernel=[typo.py,plain.c]").rows[1:]:
+        assert row["status"] == "build_failed" and "'tf33' is unknown" in row["reason"]
+    alone = cli(*FP32, "precision=tf32")
+    assert alone.status == 2 and "only to kernel= files" in alone.stderr
+
+
+def test_taking_a_variant_is_no_claim_to_an_epilogue(cli):
+    (cli.folder / "mine.py").write_text(VARIANTS)
+    row = cli(*FP32, "kernel=mine.py", "alpha=2").row("mine")
+    assert row["status"] == "unsupported" and "alpha" in row["reason"]
+
+
+def test_a_signal_without_a_name_costs_one_row(cli):
+    (cli.folder / "mine.py").write_text(
+        "import signal\ndef gemm(a, b, d):\n    signal.raise_signal(signal.SIGRTMIN + 3)\n"
+    )
+    assert statuses(cli(*FP32, "kernel=mine.py")) == {"numpy": "ok", "mine": "crashed"}
+
+
+def test_a_merged_failure_still_leads_to_its_tensors(cli):
+    (cli.folder / "mine.py").write_text("def gemm(a, b, d):\n    d[...] = 1\n")
+    cli(*FP32, "kernel=mine.py", "out=node")
+    merged = cli("stage=report", "merge=[node]", "out=fleet")
+    assert any((merged.out / merged.row("mine")["kept_tensors"]).iterdir())

@@ -1,7 +1,7 @@
 // The kernel for products with one short side, whose time is that of reading the weights once.
 //
 // The weights are X, so the short side is wgmma's width and pads only to 16. A block takes one tile
-// of 16 to 128 lines of X, whichever number spreads them evenly over the SMs, and the blocks of a
+// of 32 to 128 lines of X, whichever number spreads them evenly over the SMs, and the blocks of a
 // cluster split K. Warps 0-7 are the consumers; warps 8, 9 and 10 load X, Y and the scales.
 #pragma once
 

@@ -6,7 +6,7 @@
 //
 // Each kernel also has a *bare* form for the commonest case: no split, groups or routes, and a
 // result that is only rounded and stored by TMA. Its consumers have a whole loop for each mode and
-// few branches, which saves 0.3 us a tile.
+// few branches, which saves 0.3 us a tile, and when they promote they never stop for an epilogue.
 #pragma once
 
 #include "kernels.h"

@@ -14,9 +14,9 @@ struct TiledLayout {
     static constexpr bool kPromotes = kPromoting, kBare = kBareTiles;
 
     static constexpr int kPromotedParts = kCols > 192 ? 2 : 1;
-    // Wide promoting tiles have no registers left in which to keep a result pending.
+    // For TileWriter: wide promoting tiles have no registers in which to keep a result pending.
     static constexpr bool kDefersWrites = !kPromotes || kCols < 192;
-    static constexpr int kBuffers = kPromotes && kCols == 192 ? 3 : 2;  // a third costs it no stage
+    static constexpr int kBuffers = kPromotes && kCols == 192 ? 3 : 2;  // enough for one part
 
     static constexpr int kXBytes = kTileRows * kBlockBytes;
     static constexpr int kStageBytes = kXBytes + kCols * kBlockBytes;

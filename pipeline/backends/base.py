@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
+from pipeline.errors import BuildFailed
 from pipeline.problem import Precision, Problem, Role
 
 Launch = Callable[[], object]
@@ -38,3 +39,12 @@ class Backend(Protocol):
         """The best guess first."""
 
     def plan(self, problem: Problem, variant: str) -> Plan: ...
+
+
+def declared_precision(declaration: str) -> Callable[[Problem], Precision]:
+    """From the words in a kernel's file. Raises BuildFailed."""
+    try:
+        Precision().lowered(declaration)
+    except ValueError as error:
+        raise BuildFailed(str(error)) from error
+    return lambda problem: Precision.default(problem.accumulator).lowered(declaration)

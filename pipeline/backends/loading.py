@@ -20,7 +20,7 @@ from pipeline.compiler.sources import source_digest
 from pipeline.devices.base import Device
 from pipeline.errors import BuildFailed, Unsupported, UsageError
 from pipeline.records.device import DeviceInfo
-from pipeline.settings import BackendSpec, Target
+from pipeline.settings import USUAL_FUNCTION, BackendSpec, Target
 
 DEVICE_NAMES = {"cpu": "a CPU", "cuda": "an NVIDIA GPU", "hip": "an AMD GPU"}
 
@@ -80,6 +80,6 @@ def load(prepared: Prepared, device: Device, options: Mapping[str, object]) -> B
         library = ctypes.CDLL(str(prepared.library), os.RTLD_NOW)
     except OSError as error:
         raise BuildFailed(str(error)) from error
-    if hasattr(library, "gemm_launch"):
+    if target.function == USUAL_FUNCTION and hasattr(library, "gemm_launch"):
         return LibraryBackend(library, options)
     return PlainFunctionBackend(library, target.function)

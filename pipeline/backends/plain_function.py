@@ -3,10 +3,11 @@
 import ctypes
 from ctypes import c_int64, c_void_p
 
-from pipeline.backends.base import Arguments, Launch, Plan
+from pipeline.backends.base import Arguments, Launch, Plan, declared_precision
 from pipeline.errors import BuildFailed, KernelError, Unsupported
 from pipeline.formats import FORMATS
-from pipeline.problem import OPERAND_ROLES, Activation, Precision, Problem
+from pipeline.problem import OPERAND_ROLES, Activation, Problem
+from pipeline.settings import USUAL_FUNCTION
 
 SIGNATURE = (
     "int gemm(const void* a, const void* b, void* d, int64_t m, int64_t n, int64_t k, void* stream)"
@@ -19,8 +20,9 @@ class PlainFunctionBackend:
 
     def __init__(self, library: ctypes.CDLL, function: str) -> None:
         self._library = library
-        self._declared = self._text("gemm_declared_precision")
-        self._functions = self._text("gemm_variant_names").split() or [function]
+        self._precision = declared_precision(self._text("gemm_declared_precision"))
+        listed = self._text("gemm_variant_names").split() if function == USUAL_FUNCTION else []
+        self._functions = listed or [function]
         for name in self._functions:
             if not hasattr(library, name):
                 raise BuildFailed(
@@ -73,4 +75,4 @@ class PlainFunctionBackend:
 
             return launch
 
-        return Plan(Precision.default(problem.accumulator).lowered(self._declared), bind)
+        return Plan(self._precision(problem), bind)

@@ -5,10 +5,10 @@ import sys
 import traceback
 from pathlib import Path
 
+from pipeline.backends.base import declared_precision
 from pipeline.backends.python_function import PythonBackend
 from pipeline.backends.views import Wrap
 from pipeline.errors import BuildFailed
-from pipeline.problem import Precision
 from pipeline.problem.gemm import short_hash
 
 
@@ -36,7 +36,7 @@ def load_python_file(path: Path, function: str, wrap: Wrap) -> PythonBackend:
         getattr(module, function),
         wrap,
         names=[str(name) for name in getattr(module, "VARIANTS", ())],
-        precision=lambda problem: Precision.default(problem.accumulator).lowered(declared),
+        precision=declared_precision(str(declared)),
     )
 
 

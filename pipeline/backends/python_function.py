@@ -73,8 +73,8 @@ class PythonBackend:
             "problem": (problem, False),
         }
         mattering = [name for name, (_, matters) in scalars.items() if matters]
-        # A function with keywords of its own may have the scalars built in; the check will tell.
-        needed = [*keyword_roles(problem), *([] if parameters else mattering)]
+        # A function that takes part of an epilogue may have the rest built in; the check will tell.
+        needed = [*keyword_roles(problem), *([] if named - {"variant"} else mattering)]
         if not takes_any and (missing := [name for name in needed if name not in named]):
             raise Unsupported(f"its function takes no keyword {', '.join(missing)}")
         return {

@@ -1,6 +1,7 @@
 """Builds, cached by a hash of sources, flags and compiler."""
 
 import os
+import platform
 import subprocess
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -69,6 +70,8 @@ def _compile(source: Path, toolchain: Toolchain, flags: Sequence[str], suffix: s
     named = [Path(flag.removeprefix("-I")) for flag in flags]
     search = [KERNELS, *filter(os.path.isdir, named)]
     contents = [source_digest(file, search) for file in (source, *filter(os.path.isfile, named))]
+    if any(flag.endswith("=native") for flag in flags):  # hosts may share a home folder
+        contents.append(platform.node())
     digest = short_hash([contents, arguments, toolchain.version])
     path, log = _produce(digest + suffix, toolchain, [*arguments, f"-I{KERNELS}", str(source)])
     return Built(path, digest, toolchain.version, log)

@@ -9,7 +9,7 @@ from typing import Any
 from pipeline.config.options import Options, typed
 from pipeline.errors import UsageError
 from pipeline.problem import Precision
-from pipeline.settings import BackendSpec, Hardware, Target
+from pipeline.settings import USUAL_FUNCTION, BackendSpec, Hardware, Target
 
 ANY_DEVICE = ("cpu", "cuda", "hip")
 DEVICES_BY_SUFFIX = {
@@ -73,6 +73,8 @@ def _kernels(options: Options) -> list[BackendSpec]:
         if not folder.expanduser().is_dir():
             raise UsageError(f"compile.include: {folder} is not a folder.")
         flags.append(f"-I{folder.expanduser().absolute()}")
+    if (flags or declared) and not files:
+        raise UsageError("precision= and compile.* apply only to kernel= files, and there is none.")
     return [
         BackendSpec(
             name,
@@ -88,7 +90,7 @@ def _kernels(options: Options) -> list[BackendSpec]:
 def _file_and_function(text: str) -> tuple[Path, str]:
     file, colon, function = text.rpartition(":")
     if not (colon and function.isidentifier()):
-        file, function = text, "gemm"
+        file, function = text, USUAL_FUNCTION
     path = Path(file).expanduser().absolute()
     if not path.is_file():
         raise UsageError(f"kernel={file}: there is no such file.")

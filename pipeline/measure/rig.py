@@ -19,6 +19,7 @@ from pipeline.problem import Problem, Role, Tensor
 from pipeline.problem.tensors import round_up
 
 SMALLEST_GUARD_BYTES, LARGEST_GUARD_BYTES = 4096, 1 << 18
+WIDEST_ELEMENT_BYTES = 8  # a stray element may hold bytes that look like the poison
 # Huge or NaN in every format, and unlike the poison, so that a copy of it shows among the outputs.
 INPUT_GUARD = 0x7F
 
@@ -127,5 +128,6 @@ class Rig:
             end = start + tensor.stored_bytes
             outputs[role] = Stored.of_bytes(tensor, content[start:end])
             if (after := np.flatnonzero(content[end:stop] != POISON)).size:
-                stray = f"up to {after[-1] + 1} bytes past the end of {role.name}"
+                extent = "at least" if end + after[-1] + WIDEST_ELEMENT_BYTES >= stop else "up to"
+                stray = f"{extent} {after[-1] + 1} bytes past the end of {role.name}"
         return outputs, stray

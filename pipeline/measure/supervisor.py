@@ -165,7 +165,8 @@ class Worker:
         code, activity = process.returncode, self._board.read()
         cause = f"exited with status {code}"
         if code < 0:
-            cause = f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+            names = {each.value: each.name for each in signal.Signals}
+            cause = f"was killed by {names.get(-code, 'a signal')} ({signal.strsignal(-code)})"
         printed = self.take_output().strip().splitlines()
         lines = [f"the process {cause} while {activity.step}", *printed[-QUOTED_OUTPUT_LINES:]]
         return WorkerLost("crashed", activity.backend, "\n".join(lines))

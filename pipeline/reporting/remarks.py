@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from pipeline.records.results import FAILED, Failure, ProbeResult, Result, Row
 from pipeline.reporting import wording
@@ -25,9 +26,10 @@ class Trouble:
             return self.row.differences
         lines = list(_failure_lines(self.row, self.row.failure)) if self.row.failure else []
         kept = self.row.kept_tensors
-        return (
-            [*lines, f"Its tensors are kept in the run's folder, under {kept}"] if kept else lines
-        )
+        if not kept:
+            return lines
+        place = kept if Path(kept).is_absolute() else f"the run's folder, under {kept}"
+        return [*lines, f"Its tensors are kept in {place}"]
 
     @property
     def reproduce(self) -> str | None:

@@ -18,6 +18,13 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
+def _remove_reports(out: Path) -> None:
+    from pipeline.reporting.export import REPORT_FILES
+
+    for name in REPORT_FILES:
+        (out / name).unlink(missing_ok=True)
+
+
 def plan(
     out: Path, jobs: list[Job], overrides: list[str], multirun: bool, notes: list[str]
 ) -> Manifest:
@@ -26,6 +33,7 @@ def plan(
         kept = out / "earlier" / f"results-{datetime.now():%Y%m%d-%H%M%S-%f}.jsonl"
         kept.parent.mkdir(exist_ok=True)
         shutil.move(out / RESULTS_FILE, kept)
+        _remove_reports(out)
         notes = [*notes, f"This folder held other measurements. They are in earlier/{kept.name}."]
     manifest = Manifest(
         id=earlier.id if earlier else uuid.uuid4().hex,

@@ -10,7 +10,7 @@ from pipeline.errors import UsageError
 from pipeline.files import replacing
 from pipeline.problem.gemm import short_hash
 from pipeline.records.folder import PROBE_CASE, CaseFolder, read_manifest
-from pipeline.records.results import RESULTS_FILE, Row, read_results, write_results
+from pipeline.records.results import RESULTS_FILE, Result, Row, read_results, write_results
 from pipeline.records.runs import Manifest
 from pipeline.records.sweep import Sweep
 from pipeline.stages.plan import command_line
@@ -57,7 +57,10 @@ def merge_into(out: Path, others: list[Path]) -> None:
                     with replacing(out / kept) as scratch:
                         shutil.copyfile(source, scratch)
                     artifacts[name] = str(kept)
-            moved.append(replace(row, artifacts=artifacts))
+            copied = replace(row, artifacts=artifacts)
+            if isinstance(copied, Result) and copied.kept_tensors:  # too large to copy
+                copied = replace(copied, kept_tensors=str(other.absolute() / copied.kept_tensors))
+            moved.append(copied)
         write_results(out / inside, moved)
 
 
