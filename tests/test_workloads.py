@@ -160,6 +160,11 @@ def test_padding_that_equals_another_size_is_kept(read):
     assert (p.m, p.n, p.k, p.layout, p.a.ld, p.b.ld, p.d.ld) == (32, 64, 8, "tn", 64, 64, 64)
 
 
+def test_a_tunableop_row_with_a_damaged_operator_is_no_title(read):
+    with pytest.raises(UsageError, match="line 2"):
+        read("GemmTunableOp_Half_TN,tn_8_8_8\nGemmTunabl,tn_16_8_8\n")
+
+
 def test_tunableop_scaled_gemm(read):
     p = only(
         read(

@@ -14,7 +14,7 @@ SMALLEST_NVFP4_SCALE = 2.0**-6  # e4m3's smallest normal number
 def tensor_scale(largest: float, format: str, scaling: Scaling) -> np.float32:
     """Puts the largest magnitude at the top of what the codes and block scales can reach."""
     reach = FORMATS[format].largest * (FORMATS[scaling.format].largest if scaling.format else 1)
-    return np.float32(largest) / np.float32(reach) if largest else np.float32(1)
+    return np.float32(largest) / np.float32(reach) or np.float32(1)  # never 0, even by underflow
 
 
 def spread(scales: np.ndarray, scaling: Scaling, shape: tuple[int, ...]) -> np.ndarray:

@@ -29,8 +29,8 @@ def read(source: Source, tally: Tally) -> None:
     for line in source.lines():
         line = line.lower()
         row = _ROW.match(line)
-        if not row or "tunableop_" not in row[1]:  # a Validator line, a title or a blank
-            continue
+        if not row or not ("tunableop_" in row[1] or _PARAMS.fullmatch(row[2])):
+            continue  # a Validator line, a title or a blank
         op, params = row.groups()
         if row.end() == len(line) and _is_cut_off(params, with_ld):
             raise BadValue(CUT_OFF)
