@@ -186,6 +186,15 @@ def test_a_failure_is_reproduced_in_the_same_formats(cli, dtype):
     assert case["case"] == row["case"]
 
 
+def test_a_built_in_backend_is_reproduced_without_the_options_of_a_kernel_file(cli):
+    (cli.folder / "idle.py").write_text("def gemm(a, b, d):\n    pass\n")
+    own = ("kernel=idle.py", "precision=tf32", "compile.flags=-O2")
+    ran = cli("hw=cpu", "shape=8x8x8", "backend=native", *own, env={"CC": "false"})
+    assert "precision=tf32" in ran.row("idle")["reproduce"]
+    again = cli(*shlex.split(ran.row("native")["reproduce"])[3:], "stage=plan")
+    assert again.status == 0, again.output
+
+
 @pytest.mark.parametrize(
     ("name", "cases", "timing"),
     [

@@ -7,8 +7,10 @@ import yaml
 from pipeline import CONF
 from pipeline.problem import Dtype, Request, make_problem
 from pipeline.problem.dtypes import usual_c_format
-from pipeline.settings import BackendSpec, Job, PlannedCase
+from pipeline.settings import USUAL_FUNCTION, BackendSpec, Job, PlannedCase
 from pipeline.stages.plan import case_fields, command_line
+
+_FOR_KERNEL_FILES = re.compile(r"\+*(precision|compile)\b")  # refused without a kernel=
 
 
 def quoted(text: str) -> str:
@@ -25,12 +27,14 @@ def reproduce_command(
 ) -> str:
     settings, problem, fields = job.settings, planned.case.problem, case_fields(planned)
     words = [f"hw={settings.hw.name}", *[f"device={settings.device}"] * bool(settings.device)]
+    target = next(iter(spec.targets.values()))
+    words += [each for each in job.overrides if target.file or not _FOR_KERNEL_FILES.match(each)]
 
     # The user's own dtype is spelled out, so that the command needs no --config-dir.
     preset_file = CONF / "dtype" / f"{problem.dtype}.yaml"
     preset = yaml.safe_load(preset_file.read_bytes()) if preset_file.exists() else {}
     dtype = f"dtype={problem.dtype}" if preset else f"dtype.name={quoted(problem.dtype)}"
-    words += [*job.overrides, dtype, f"shape={problem.m}x{problem.n}x{problem.k}"]
+    words += [dtype, f"shape={problem.m}x{problem.n}x{problem.k}"]
     formats = fields["formats"]
     preset["c"] = preset.get("c") or usual_c_format(formats["d"])
     words += [f"dtype.{key}={value}" for key, value in formats.items() if preset.get(key) != value]
@@ -48,9 +52,8 @@ def reproduce_command(
     if settings.inputs:
         words.append(f"inputs={quoted(settings.inputs)}")
 
-    target = next(iter(spec.targets.values()))
     if target.file:
-        function = f":{target.function}" * (target.function != "gemm")
+        function = f":{target.function}" * (target.function != USUAL_FUNCTION)
         words.append(f"kernel={quoted(target.file + function)}")
     else:
         words.append(f"backend={spec.name}")
