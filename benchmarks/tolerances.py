@@ -6,7 +6,6 @@ python -m benchmarks.tolerances
 against the float64 product.
 """
 
-import json
 import runpy
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.numerics.codec import value_type
+from pipeline.records.results import read_results
 
 KERNELS = Path(__file__).parents[1] / "tests" / "kernels"
 M, N, K = 128, 128, 8192
@@ -53,8 +53,8 @@ def pipeline_verdict(kernel: str, dtype: str) -> str:
     with tempfile.TemporaryDirectory() as out:
         job = ["hw=cpu", f"dtype={dtype}", f"shape={M}x{N}x{K}", f"kernel={kernel}", "tracking=off"]
         subprocess.run([sys.executable, "-m", "pipeline", *job, f"out={out}"], capture_output=True)
-        row = json.loads((Path(out) / "results.jsonl").read_text().splitlines()[-1])
-    return {"ok": "passes", "wrong": "fails"}[row["status"]]
+        row = read_results(Path(out))[-1]
+    return {"ok": "passes", "wrong": "fails"}[row.status]
 
 
 def main() -> None:

@@ -4,12 +4,12 @@ hold, such as NaN."""
 import ctypes
 import os
 import random
-import time
 
 import ml_dtypes
 import numpy as np
 import pytest
 import yaml
+from waiting import wait_until
 
 from pipeline import KERNELS
 from pipeline.backends.base import Arguments
@@ -181,12 +181,6 @@ def test_random_sizes_and_threads_stay_within_the_workspace(library, variant):
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="reads Linux's /proc")
 def test_idle_threads_sleep_and_end_with_their_plan(library):
-    def wait_until(condition):
-        deadline = time.monotonic() + 10
-        while not condition():
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
-
     def is_asleep(thread):
         with open(f"/proc/self/task/{thread}/stat") as stat:
             return stat.read().rpartition(") ")[2].startswith("S")
@@ -195,6 +189,6 @@ def test_idle_threads_sleep_and_end_with_their_plan(library):
     plan = LibraryBackend(library, {"threads": 4}).plan(plain_problem(512, 512, 512), "portable")
     started = set(os.listdir("/proc/self/task")) - before
     assert len(started) == 3
-    wait_until(lambda: all(map(is_asleep, started)))
+    wait_until(lambda: all(map(is_asleep, started)), limit_s=10)
     del plan
-    wait_until(lambda: not started & set(os.listdir("/proc/self/task")))
+    wait_until(lambda: not started & set(os.listdir("/proc/self/task")), limit_s=10)

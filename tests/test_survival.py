@@ -4,11 +4,11 @@ import os
 import resource
 import signal
 import sqlite3
-import time
 from pathlib import Path
 
 import psutil
 import pytest
+from waiting import wait_until
 
 FATAL = Path(__file__).parent / "kernels" / "fatal.c"
 HONEST = "def gemm(a, b, d):\n    d[...] = a.astype('f4') @ b.astype('f4')\n"
@@ -23,13 +23,6 @@ def gemm(a, b, d):
         time.sleep(0.05)
     d[...] = a.astype("f4") @ b.astype("f4")
 """
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def is_alive(pid):
@@ -70,12 +63,12 @@ def test_an_interrupted_sweep_resumes_and_leaves_no_worker(cli, blow):
     (cli.folder / "stall").touch()
     sweep = ("hw=cpu", "shape=1:4:+1x8x8", "kernel=mine.py", "out=o")
     process = cli.start(*sweep)
-    wait_until(lambda: any(cli.folder.glob("worker-*")))
+    wait_until(lambda: any(cli.folder.glob("worker-*")), limit_s=120)
     assert "Another run is using" in cli(*sweep).stderr
     process.send_signal(blow)
     assert "Traceback" not in process.communicate(timeout=60)[0]
     worker = int(next(cli.folder.glob("worker-*")).name.removeprefix("worker-"))
-    wait_until(lambda: not is_alive(worker))
+    wait_until(lambda: not is_alive(worker), limit_s=120)
 
     before = cli("stage=report", "out=o").rows
     assert [row["m"] for row in before] == [1, 1, 2, 2]

@@ -64,9 +64,8 @@ struct Descriptor {
     ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define HOPPER_LIST_32 HOPPER_LIST_16 \
     ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define HOPPER_LIST_48 HOPPER_LIST_32 \
-    ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define HOPPER_LIST_64 HOPPER_LIST_48 \
+#define HOPPER_LIST_64 HOPPER_LIST_32 \
+    ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
     ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define HOPPER_LIST_96 HOPPER_LIST_64 \
     ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, " \
@@ -79,7 +78,6 @@ struct Descriptor {
     "+r"(d[i + 4]), "+r"(d[i + 5]), "+r"(d[i + 6]), "+r"(d[i + 7])
 #define HOPPER_SUMS_16(i) HOPPER_SUMS_8(i), HOPPER_SUMS_8(i + 8)
 #define HOPPER_SUMS_32(i) HOPPER_SUMS_16(i), HOPPER_SUMS_16(i + 16)
-#define HOPPER_SUMS_48(i) HOPPER_SUMS_32(i), HOPPER_SUMS_16(i + 32)
 #define HOPPER_SUMS_64(i) HOPPER_SUMS_32(i), HOPPER_SUMS_32(i + 32)
 #define HOPPER_SUMS_96(i) HOPPER_SUMS_64(i), HOPPER_SUMS_32(i + 64)
 #define HOPPER_SUMS_128(i) HOPPER_SUMS_64(i), HOPPER_SUMS_64(i + 64)
@@ -109,7 +107,6 @@ struct Descriptor {
 HOPPER_WGMMA(16, 8, 8, 9, 10, 11, 12, 13, 14, 15)
 HOPPER_WGMMA(32, 16, 16, 17, 18, 19, 20, 21, 22, 23)
 HOPPER_WGMMA(64, 32, 32, 33, 34, 35, 36, 37, 38, 39)
-HOPPER_WGMMA(96, 48, 48, 49, 50, 51, 52, 53, 54, 55)
 HOPPER_WGMMA(128, 64, 64, 65, 66, 67, 68, 69, 70, 71)
 HOPPER_WGMMA(192, 96, 96, 97, 98, 99, 100, 101, 102, 103)
 HOPPER_WGMMA(256, 128, 128, 129, 130, 131, 132, 133, 134, 135)
