@@ -269,7 +269,7 @@ def test_hipblaslt_yaml_in_flow_and_block_style(read):
         "name,M,N,K\nup,8,1.024e+03,32\n#old,1,2,3\nTotal,8,1024,64\n",
         "M,N,K,name\n8,1024,32,up\n8,1024,64,Total\n",
         'M,N,K,name\n8,1024,32,"two\nlines"\nm,n,k\n',
-        gzip.compress(b"M,N,K\n8,1024,32\n"),
+        gzip.compress(b"M,N,K\n8,1024,32\n", mtime=0),
     ],
 )
 def test_a_table_as_people_save_it(read, text):
@@ -350,7 +350,7 @@ def test_unusable_gemms_are_counted_with_a_reason(read):
             "GemmTunableOp_Half_TN,tn_8_8_8_ld_8_8_8\nGemmTunableOp_Half_TN,tn_8_8_8",
             "line 2: .*cut",
         ),
-        (gzip.compress(BENCH.encode() * 9)[:-12], r"line \d+: the gzip data is cut off"),
+        (gzip.compress(BENCH.encode() * 9, mtime=0)[:-12], r"line \d+: the gzip data is cut off"),
         ('{"traceEvents": [\n{"name": "a"},\n{"name": ', "line 3: the trace is cut off"),
         ('{"traceEvents": [{"cat": "cpu_op", "name": "aten::mm"}]}', "record_shapes=True"),
         (json.dumps(LLAMA, indent=1)[:-9], "line 9: the JSON is cut off"),
@@ -400,7 +400,7 @@ def test_limits(read, monkeypatch):
     with pytest.raises(UsageError, match="1 MiB a line"):
         read(BENCH + "x" * 2**21)
     monkeypatch.setattr(source, "LARGEST_FILE_BYTES", 10_000)
-    for text in (BENCH * 100, gzip.compress(BENCH.encode() * 100)):
+    for text in (BENCH * 100, gzip.compress(BENCH.encode() * 100, mtime=0)):
         with pytest.raises(UsageError, match="more than the limit"):
             read(text)
 
