@@ -1,1 +1,0 @@
-"""Kernel sources, installed as `pipeline.kernels`."""
