@@ -88,7 +88,7 @@ typedef struct {
     gemm_tensor tensors[GEMM_MAX_ROLES]; /* by gemm_role */
 } gemm_problem;
 
-/* The least precision that a variant promises; docs/validation.md derives the error bound from
+/* The least precision that a variant promises; docs/reference/validation.md derives the error bound from
  * it. gemm_plan receives the defaults for the problem's accumulator and changes what differs. */
 typedef struct {
     int32_t accumulator_bits; /* significand of the running sum: 24; 14 for fp8 wgmma */

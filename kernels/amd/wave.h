@@ -114,7 +114,7 @@ AMD_DEVICE void lds_barrier() {
     __builtin_amdgcn_sched_barrier(0);
 }
 
-// The numbers appear in a thread trace, and docs/amd.md lists them.
+// The numbers appear in a thread trace, and docs/reference/amd.md lists them.
 enum class Phase { kFetch = 1, kCommit = 2, kWait = 3, kMultiply = 4, kEpilogue = 5 };
 
 AMD_DEVICE void mark([[maybe_unused]] Phase phase) {

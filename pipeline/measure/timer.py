@@ -1,4 +1,4 @@
-"""The three timing modes. docs/timing.md says what each is for."""
+"""The three timing modes. docs/reference/timing.md says what each is for."""
 
 import math
 import random

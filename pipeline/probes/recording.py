@@ -1,4 +1,4 @@
-"""Recordings: .npz files of raw bits, in the two layouts that docs/probes.md describes."""
+"""The .npz file of a probe: see docs/reference/probes.md."""
 
 import re
 import zipfile

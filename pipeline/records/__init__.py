@@ -1,1 +1,1 @@
-"""What a run writes down. docs/results.md describes each file and field."""
+"""What a run writes down. docs/reference/results.md describes each file and field."""

@@ -1,6 +1,6 @@
 """How far a time moved between two runs, and how far it could have moved by chance.
 
-Shifts and margins are logarithms of time ratios. docs/compare.md explains the allowances.
+Shifts and margins are logarithms of time ratios. docs/reference/compare.md explains the allowances.
 """
 
 import math

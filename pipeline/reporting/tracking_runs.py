@@ -1,4 +1,4 @@
-"""What the MLflow runs of a sweep hold. docs/reports.md lists the names."""
+"""What the MLflow runs of a sweep hold. docs/reference/reports.md lists the names."""
 
 import math
 import re

@@ -35,4 +35,4 @@ template: |
   Exit status: 0 all that ran is right; 1 a kernel failed or a comparison found a regression;
   2 nothing could run.
 
-  `--cfg job` prints every key and its value. docs/usage.md explains them.
+  `--cfg job` prints every key and its value. docs/reference/usage.md explains them.
