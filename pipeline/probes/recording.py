@@ -1,4 +1,4 @@
-"""The .npz file of a probe: see docs/reference/probes.md."""
+"""Recordings: .npz files of raw bits, in the two layouts of docs/reference/probes.md."""
 
 import re
 import zipfile
