@@ -100,6 +100,12 @@ typedef struct {
     int32_t partials;         /* how many such partial sums there are */
     int32_t tanh_bits;        /* GELU's tanh is off by at most 2^-this: 20; 10 for tanh.approx */
     int32_t epilogue_bits;    /* the sum is rounded to this before the epilogue; 0 for not at all */
+    int32_t unused;           /* a library built before the next fields has padding here */
+    int32_t flush_inputs;     /* 1 if subnormal inputs may be read as zero */
+    int32_t flush_outputs;    /* 1 if subnormal sums and outputs may become zero */
+    int32_t saturate;         /* 1 if an output beyond its range may become the largest value */
+    int32_t split_bits;       /* operands are split in two parts this wide; low * low is dropped */
+    int32_t strassen_levels;  /* of Strassen's recursion */
 } gemm_precision;
 
 typedef struct {

@@ -13,6 +13,8 @@ MAX_ROLES = 24
 OK, UNSUPPORTED = 0, 1
 
 _TENSOR_SIZES = "batch rows cols batch_stride row_stride col_stride block_rows block_cols"
+_PRECISION_FIELDS = [field.name for field in fields(Precision)]
+_PRECISION_FIELDS.insert(_PRECISION_FIELDS.index("flush_inputs"), "unused")
 
 
 class CTensor(ctypes.Structure):
@@ -38,7 +40,7 @@ class CProblem(ctypes.Structure):
 
 
 class CPrecision(ctypes.Structure):
-    _fields_ = tuple((field.name, c_int32) for field in fields(Precision))
+    _fields_ = tuple((name, c_int32) for name in _PRECISION_FIELDS)
 
 
 class CPlanned(ctypes.Structure):

@@ -4,7 +4,7 @@ import ctypes
 import weakref
 from collections.abc import Mapping
 from ctypes import byref
-from dataclasses import astuple, fields
+from dataclasses import asdict, fields
 
 from pipeline.backends import abi
 from pipeline.backends.abi import CPlanned, CPrecision, CText
@@ -28,7 +28,7 @@ class LibraryPlan:
 
     def __init__(self, library: ctypes.CDLL, problem: Problem, options: bytes, name: str) -> None:
         self._library, self._problem, self.reply = library, abi.c_problem(problem), CText.empty()
-        default = CPrecision(*astuple(Precision.default(problem.accumulator)))
+        default = CPrecision(**asdict(Precision.default(problem.accumulator)))
         planned = CPlanned(precision=default)
         arguments = (byref(self._problem), options, name.encode(), byref(planned), self.reply)
         _raise(library.gemm_plan(*arguments), self.reply)

@@ -37,6 +37,9 @@ class Device(Protocol):
     ordinal: int
     stream: int
 
+    def activate(self) -> None:
+        """Make the device usable from the calling thread."""
+
     def free_bytes(self) -> int: ...
 
     def allocate(self, size_bytes: int) -> int:

@@ -64,6 +64,9 @@ class CpuDevice:
         self._marks_ns = [0, 0]
         self._flush_buffer: np.ndarray | None = None
 
+    def activate(self) -> None:
+        """Every thread can use the processor."""
+
     def free_bytes(self) -> int:
         return free_host_bytes()
 

@@ -45,10 +45,14 @@ class Gpu:
         self.driver, self.ordinal, self.info, self.vendor = driver, ordinal, info, vendor
         # The primary context is the one that the runtime API, torch and numba use too.
         handle = driver.get("device", ordinal, kind=ctypes.c_int)
-        driver.call("context_set", driver.get("context_retain", handle))
+        self._context = driver.get("context_retain", handle)
+        self.activate()
         # A blocking stream, so that a kernel launched on the default stream is timed in full.
         self.stream: int = driver.get("stream_create", 0)
         self._capturing = False
+
+    def activate(self) -> None:
+        self.driver.call("context_set", self._context)
 
     def free_bytes(self) -> int:
         return int(self.driver.get("memory_info", ctypes.byref(ctypes.c_size_t())))

@@ -1,6 +1,6 @@
 """What each output should be before its final rounding, and how far from that it may lie.
 
-docs/validation.md derives these. Nothing here is tuned to a kernel.
+docs/reference/validation.md derives these. Nothing here is tuned to a kernel.
 """
 
 import math

@@ -10,10 +10,10 @@ from pipeline.formats import FORMATS
 from pipeline.numerics import bounds
 from pipeline.numerics.bounds import Expected
 from pipeline.numerics.codec import encode, half_gap, round_to
+from pipeline.numerics.error_count import ErrorCount
 from pipeline.numerics.input_set import TIMED, InputSet, sides
 from pipeline.numerics.reference import Reference, Slab
 from pipeline.numerics.storage import Stored
-from pipeline.numerics.tally import Tally
 from pipeline.numerics.threads import map_pieces, slices
 from pipeline.problem import Precision, Role
 from pipeline.records.results import Failure
@@ -49,7 +49,7 @@ class _Checker:
         self, inputs: InputSet, precision: Precision, outputs: Mapping[Role, Stored]
     ) -> None:
         self._inputs, self._precision, self._outputs = inputs, precision, outputs
-        self._tallies = {role: Tally(output) for role, output in outputs.items()}
+        self._errors = {role: ErrorCount(output) for role, output in outputs.items()}
 
     def check_rows(self, slab: Slab, rows: slice) -> np.ndarray | None:
         within = slice(rows.start - slab.rows.start, rows.stop - slab.rows.start)
@@ -65,7 +65,7 @@ class _Checker:
 
     def compare(self, role: Role, batch: int, first_row: int, expected: Expected) -> None:
         """Accepts round(value − slack) ≤ output ≤ round(value + slack), which NaN never meets."""
-        output, tally = self._outputs[role], self._tallies[role]
+        output, errors = self._outputs[role], self._errors[role]
         format, value = output.tensor.format, np.atleast_2d(expected.value)
         at = (batch, slice(first_row, first_row + len(value)))
         # Most elements equal the rounded reference, and need no further thought.
@@ -82,20 +82,20 @@ class _Checker:
                 wrong = ~((low <= got) & (got <= high))
                 if wrong.any():
                     rounded = round_to(wanted[wrong], format)
-                    tally.add_wrong(batch, rows[wrong] + first_row, cols[wrong], rounded)
+                    errors.add_wrong(batch, rows[wrong] + first_row, cols[wrong], rounded)
                 used = _share_of_slack(got, wanted, slack, format)
-            if role is Role.D and (self._inputs.name == TIMED or tally.count):
-                tally.add_errors(np.abs(output.values(*at) - value), value, used)
+            if role is Role.D and (self._inputs.name == TIMED or errors.count):
+                errors.add_errors(np.abs(output.values(*at) - value), value, used)
 
     def finding(self) -> Finding:
-        d, name = self._tallies[Role.D], self._inputs.name
+        d, name = self._errors[Role.D], self._inputs.name
         relative = math.sqrt(d.error_squares / d.value_squares) if d.value_squares else None
         found = partial(
             Finding, max_error=d.max_error, relative_error=relative, bound_used=d.bound_used
         )
-        for role, tally in self._tallies.items():
-            if tally.count:
-                failure = tally.failure(name, role.key)
+        for role, errors in self._errors.items():
+            if errors.count:
+                failure = errors.failure(name, role.key)
                 return found(_describe(failure, self._inputs.problem.batch), failure)
             if stray := self._outputs[role].changed_padding():
                 return found(f"wrote {stray} elements in the padding of {role.name}")

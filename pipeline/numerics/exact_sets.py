@@ -26,6 +26,7 @@ TWIN_SETS = ("twin_a", "twin_b")
 
 E2M1_IN_HALVES = np.array([1, 2, 3, 4, 6, 8, 12], np.float32)
 SCALE_RANGE = 4  # block scales are 1, 2 or 4
+STRASSEN_GROWTH = 10  # of the largest intermediate sum, with each level
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Room:
     per_term: int  # the largest |a·b| of which a whole chain still fits the narrow accumulator
     word_bits: int  # the narrowest significand that a sum passes through
     input_bits: int  # 0 for all that the formats have
+    split_bits: int = 0  # where both factors are wider than this, their product is not exact
+    mixes_lines: bool = False  # whether rows, and columns, are added to each other first
 
 
 def room_for(problem: Problem, precision: Precision) -> Room:
@@ -51,13 +54,22 @@ def room_for(problem: Problem, precision: Precision) -> Room:
     bits = min(full if per_term else narrow, precision.partial_bits or full)
     has_addends = bool({Role.C, Role.BIAS} & problem.tensors.keys())
     total = max(1, (2**bits - 1) // SCALE_RANGE ** len(scalings) // (1 + has_addends))
-    return Room(total, min(per_term or total, total), min(narrow, bits), precision.input_bits)
+    input_bits = precision.input_bits
+    if levels := precision.strassen_levels:
+        # Each level adds up to four blocks of an operand, and then several products of those.
+        total = max(1, total // STRASSEN_GROWTH**levels)
+        input_bits = input_bits and max(1, input_bits - 2 * levels)
+    per_term = min(per_term or total, total)
+    return Room(total, per_term, min(narrow, bits), input_bits, precision.split_bits, levels > 0)
 
 
 def set_names(problem: Problem, room: Room) -> tuple[str, ...]:
     spreads = problem.a.scaling == problem.b.scaling == "mx" and problem.k > 32
     fits = room.total >= 144 and not room.input_bits
-    return BASIC_SETS[:1] + TWIN_SETS + BASIC_SETS[1:] + SPREAD_SETS * (spreads and fits)
+    names = ("signs", *TWIN_SETS, "heavy")
+    if room.mixes_lines:  # only whole numbers of one size stay exact when lines are added
+        return names
+    return (*names, "single", *(SPREAD_SETS if spreads and fits else ()))
 
 
 Magnitudes = Callable[[np.random.Generator, Side, tuple[int, int]], np.ndarray]
@@ -106,6 +118,7 @@ def _recipe(name: str, problem: Problem, room: Room) -> _Recipe:
 
     if name == "heavy":
         wanted = min(max(7, math.isqrt(room.total // k)), math.isqrt(room.per_term))
+        wanted = min(wanted, 2 ** (room.split_bits or 64) - 1)
         tops = {side.role: max(1, min(2 ** bits(side) - 1, wanted)) for side in sides(problem)}
         term = math.prod(tops.values())
         return _Recipe(
@@ -117,6 +130,7 @@ def _recipe(name: str, problem: Problem, room: Room) -> _Recipe:
 
     if name == "single":
         both_fit = sum(map(bits, sides(problem))) <= room.word_bits
+        both_fit &= min(map(bits, sides(problem))) <= (room.split_bits or 64)
 
         def significands(
             rng: np.random.Generator, side: Side, shape: tuple[int, int]

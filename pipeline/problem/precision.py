@@ -2,14 +2,20 @@
 
 from dataclasses import dataclass, fields, replace
 
-# What a kernel may declare by name, in place of numbers.
+# What a kernel may declare by name, in place of numbers. The mildest come first.
 PRESETS = {
+    "flush_subnormals": {"flush_inputs": 1, "flush_outputs": 1},
+    "saturate": {"saturate": 1},
+    "fast_tanh": {"tanh_bits": 10},
+    "3xtf32": {"input_bits": 21, "split_bits": 11},
+    "3xbf16": {"input_bits": 15, "split_bits": 8},
     "tf32": {"input_bits": 11},
     "bf16": {"input_bits": 8},
-    "fp8_fast": {"accumulator_bits": 14, "alignment_bits": 13, "block": 16},
     "fp8_promoted": {"accumulator_bits": 14, "alignment_bits": 13, "block": 16, "chain": 128},
-    "fast_tanh": {"tanh_bits": 10},
+    "fp8_fast": {"accumulator_bits": 14, "alignment_bits": 13, "block": 16},
+    "strassen": {"strassen_levels": 3},
 }
+MOST_STRASSEN_LEVELS = 6
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,11 @@ class Precision:
     partials: int = 0
     tanh_bits: int = 20
     epilogue_bits: int = 0  # the sum is rounded to this before the epilogue; 0 for not at all
+    flush_inputs: int = 0  # 1 if subnormal inputs may be read as zero
+    flush_outputs: int = 0  # 1 if subnormal sums and outputs may become zero
+    saturate: int = 0  # 1 if an output beyond its range may become the largest finite value
+    split_bits: int = 0  # operands are split into two parts this wide, and low × low is dropped
+    strassen_levels: int = 0  # of Strassen's recursion, which mixes the errors of rows and columns
 
     @classmethod
     def default(cls, accumulator: str) -> "Precision":
@@ -67,6 +78,13 @@ class Precision:
             parts.append(f"{self.tanh_bits}-bit tanh")
         if self.epilogue_bits:
             parts.append(f"rounded to {self.epilogue_bits} bits before the epilogue")
+        flushed = [name for name in ("inputs", "outputs") if getattr(self, f"flush_{name}")]
+        if flushed:
+            parts.append(f"subnormal {' and '.join(flushed)} flushed")
+        if self.saturate:
+            parts.append("saturating output")
+        if self.strassen_levels:
+            parts.append(f"{self.strassen_levels}-level Strassen")
         return ", ".join(parts)
 
     def __post_init__(self) -> None:
@@ -75,3 +93,5 @@ class Precision:
             least = 2 if field.name in ("accumulator_bits", "alignment_bits") else 0
             if not isinstance(value, int) or value < least:
                 raise ValueError(f"{field.name} must be a whole number of {least} or more")
+        if self.strassen_levels > MOST_STRASSEN_LEVELS:
+            raise ValueError(f"strassen_levels must be {MOST_STRASSEN_LEVELS} at most")

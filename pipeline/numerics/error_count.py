@@ -12,7 +12,7 @@ EXAMPLES = 8
 MAP_CELLS = 32
 
 
-class Tally:
+class ErrorCount:
     """Threads may add to it at once."""
 
     def __init__(self, output: Stored) -> None:
