@@ -15,7 +15,7 @@ from itertools import permutations
 from pathlib import Path
 
 from pipeline.records.results import RESULTS_FILE, Result, Row, read_results
-from pipeline.reporting.comparison import CompareSettings, compare_rows
+from pipeline.reporting.compare.verdicts import CompareSettings, compare_rows
 
 TARGET = 0.01
 

@@ -9,8 +9,8 @@ from typing import NoReturn
 import hydra
 from rich.console import Console
 
-from pipeline.config.command import Command, Invocation
-from pipeline.config.composer import CONFIG_MODULE, Composer
+from pipeline.cli.command import Command, Invocation
+from pipeline.cli.composer import CONFIG_MODULE, Composer
 from pipeline.errors import UsageError
 from pipeline.files import is_disk_full
 

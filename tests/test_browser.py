@@ -16,8 +16,8 @@ import pytest
 from report_rows import SWEEP, everything, race
 
 from pipeline.reporting.export import write_all
-from pipeline.reporting.tracking import publish
-from pipeline.reporting.tracking_store import Store
+from pipeline.reporting.mlflow.publishing import publish
+from pipeline.reporting.mlflow.store import Store
 
 UI = [sys.executable, "-m", "pipeline.reporting.ui"]
 ROOT = Path(__file__).parent.parent

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from pipeline.errors import UsageError
 from pipeline.records.results import write_results
-from pipeline.reporting.comparison import CompareSettings, compare_rows
+from pipeline.reporting.compare.verdicts import CompareSettings, compare_rows
 from pipeline.stages.compare import compare
 
 DEFAULTS = CompareSettings()

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.config.composer import Composer
-from pipeline.config.jobs import plan_jobs
-from pipeline.measure.tuning_cache import entry_path, read_winner
+from pipeline.cli.composer import Composer
+from pipeline.cli.jobs import plan_jobs
+from pipeline.engine.tuning.cache import entry_path, read_winner
 
 VERSION_1 = Path(__file__).parent / "data" / "run-v1"  # left as `stage=run` wrote it
 RELEASE_1 = Path(__file__).parent / "data" / "release-1"
@@ -71,7 +71,7 @@ def test_a_folder_and_its_store_are_reported_again_with_nothing_lost(cli, writte
     for before, after in zip(map(json.loads, lines), ran.rows, strict=True):
         assert {key: after[key] for key in before} == before
 
-    from pipeline.reporting.tracking_store import Store
+    from pipeline.reporting.mlflow.store import Store
 
     client = Store.at(str(written / "outputs/mlflow.db")).connect()
     runs = client.search_runs([client.get_experiment_by_name("gemm-pipeline").experiment_id])

@@ -17,7 +17,7 @@ from rich.console import Console
 
 from pipeline.reporting import wording
 from pipeline.reporting.export import write_all
-from pipeline.reporting.terminal import show
+from pipeline.reporting.render.terminal import show
 
 CUBE = (4096, 4096, 4096)
 HOSTILE = "=1+1 <img src=x> [red]a[/red] :cat: *b* `c` | [d](e) &amp; \x1b[2J\x00 $f$ ```"

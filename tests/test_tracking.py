@@ -16,8 +16,8 @@ from report_rows import SWEEP, everything, race, result, wrong
 from pipeline.errors import UsageError
 from pipeline.records.results import write_results
 from pipeline.reporting.export import write_all
-from pipeline.reporting.tracking import publish
-from pipeline.reporting.tracking_store import Store
+from pipeline.reporting.mlflow.publishing import publish
+from pipeline.reporting.mlflow.store import Store
 
 CUBE = (4096, 4096, 4096)
 
@@ -154,7 +154,7 @@ EIGHT_AT_ONCE = """
 import multiprocessing, dataclasses, pathlib, sys
 import mlflow.store.tracking.sqlalchemy_store
 from report_rows import SWEEP, race
-from pipeline.reporting.tracking import publish
+from pipeline.reporting.mlflow.publishing import publish
 
 def work(index):
     folder = pathlib.Path(str(index))

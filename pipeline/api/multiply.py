@@ -13,10 +13,10 @@ from pipeline.api.describe import output_shape, problem_of, usual_output
 from pipeline.api.frameworks import CPU, HOST_SCRATCH, Framework, Scratch, framework_of
 from pipeline.backends.abi import MAX_ROLES
 from pipeline.backends.library import LibraryBackend, LibraryPlan
-from pipeline.backends.loading import load, prepare
+from pipeline.backends.loading import build, load
 from pipeline.devices.discovery import DeviceRequest, open_device
+from pipeline.engine.tuning.cache import entry_path, read_winner
 from pipeline.formats import FORMATS
-from pipeline.measure.tuning_cache import entry_path, read_winner
 from pipeline.problem import Problem, Role
 from pipeline.settings import BackendSpec, Target
 
@@ -168,7 +168,7 @@ def _kernels(ordinal: int) -> _Kernels:
     del options["variant"]
     options["search"] = "first"
     device = open_device(DeviceRequest(kind, max(ordinal, 0)))
-    prepared = prepare(spec, device.info)
-    backend = load(prepared, device, options)
+    built = build(spec, device.info)
+    backend = load(built, device, options)
     assert isinstance(backend, LibraryBackend)
-    return _Kernels(backend, device.info.name, prepared.digest, options)
+    return _Kernels(backend, device.info.name, built.digest, options)

@@ -26,7 +26,7 @@ DEVICE_NAMES = {"cpu": "a CPU", "cuda": "an NVIDIA GPU", "hip": "an AMD GPU"}
 
 
 @dataclass(frozen=True)
-class Prepared:
+class BuiltBackend:
     spec: BackendSpec
     target: Target
     digest: str  # of its sources and of how they were built
@@ -34,7 +34,7 @@ class Prepared:
     compiler: str | None = None
 
 
-def prepare(spec: BackendSpec, device: DeviceInfo, flags: Sequence[str] = ()) -> Prepared:
+def build(spec: BackendSpec, device: DeviceInfo, flags: Sequence[str] = ()) -> BuiltBackend:
     """Raises Unsupported or BuildFailed."""
     target = spec.targets.get(device.kind)
     if target is None:
@@ -46,38 +46,38 @@ def prepare(spec: BackendSpec, device: DeviceInfo, flags: Sequence[str] = ()) ->
         found = importlib.util.find_spec(target.module)
         if not (found and found.origin):
             raise BuildFailed(f"there is no module {target.module}")
-        return Prepared(spec, target, source_digest(Path(found.origin)))
+        return BuiltBackend(spec, target, source_digest(Path(found.origin)))
     sources = [path for pattern in target.sources for path in sorted(KERNELS.glob(pattern))]
     if target.file:
         sources = [file := Path(target.file)]
         if not file.is_file():
             raise UsageError(f"kernel={file} is no longer there.")
         if file.suffix in (".py", ".so"):
-            return Prepared(
+            return BuiltBackend(
                 spec, target, source_digest(file), file if file.suffix == ".so" else None
             )
     built = build_library(sources, device.arch, [*target.flags, *flags])
-    return Prepared(spec, target, built.digest, built.path, built.compiler)
+    return BuiltBackend(spec, target, built.digest, built.path, built.compiler)
 
 
-def import_frameworks(prepared: Prepared, device: Device) -> None:
+def import_frameworks(built: BuiltBackend, device: Device) -> None:
     """Ahead of `load`, so that importing torch does not count against a kernel's time limit."""
-    if prepared.target.file and not prepared.library:
+    if built.target.file and not built.library:
         usual_wrapper(device)
 
 
-def load(prepared: Prepared, device: Device, options: Mapping[str, object]) -> Backend:
+def load(built: BuiltBackend, device: Device, options: Mapping[str, object]) -> Backend:
     """Raises Unsupported or BuildFailed."""
-    target = prepared.target
+    target = built.target
     if target.module:
         backend: Backend = importlib.import_module(target.module).load(device, options)
         return backend
-    if prepared.library is None:
+    if built.library is None:
         return load_python_file(Path(str(target.file)), target.function, usual_wrapper(device))
     for name in target.libraries:
         preload(name)
     try:
-        library = ctypes.CDLL(str(prepared.library), os.RTLD_NOW)
+        library = ctypes.CDLL(str(built.library), os.RTLD_NOW)
     except OSError as error:
         raise BuildFailed(str(error)) from error
     if target.function == USUAL_FUNCTION and hasattr(library, "gemm_launch"):

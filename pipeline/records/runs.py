@@ -1,6 +1,7 @@
 """What the stages hand to one another. A new field needs a default, so that older files load."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from pipeline.problem import Precision
 from pipeline.records.device import DeviceInfo
@@ -8,6 +9,10 @@ from pipeline.records.results import SCHEMA, Candidate, Failure, Reading, Status
 from pipeline.settings import Job
 
 STAND_IN_SUFFIX = " (bf16)"
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +70,7 @@ class Measurement:
 
     @property
     def key(self) -> str:
-        return self.backend + STAND_IN_SUFFIX * self.stand_in
+        return self.backend + STAND_IN_SUFFIX if self.stand_in else self.backend
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,11 +7,11 @@ from statistics import median
 from pipeline.files import write_text
 from pipeline.records.results import Result, Row
 from pipeline.records.sweep import Sweep
-from pipeline.reporting.junit import junit_xml
-from pipeline.reporting.markdown import report_markdown
-from pipeline.reporting.page import report_html
-from pipeline.reporting.spreadsheet import results_csv
-from pipeline.reporting.summary import summarise
+from pipeline.reporting.model.summary import summarise
+from pipeline.reporting.render.junit import junit_xml
+from pipeline.reporting.render.markdown import report_markdown
+from pipeline.reporting.render.page import report_html
+from pipeline.reporting.render.spreadsheet import results_csv
 
 METRICS_FILE = "metrics.json"
 REPORT_FILES = ("results.csv", "junit.xml", "report.md", "report.html", METRICS_FILE)

@@ -8,7 +8,7 @@ import sys
 from contextlib import closing
 
 from pipeline.errors import UsageError
-from pipeline.reporting.tracking_store import NO_TELEMETRY, Store, runs_path, without_password
+from pipeline.reporting.mlflow.store import NO_TELEMETRY, Store, runs_path, without_password
 
 HOST = "127.0.0.1"
 # These features would start several more processes and fetch a catalogue from the internet.

@@ -6,8 +6,8 @@ from rich.console import Console
 
 from pipeline.errors import UsageError
 from pipeline.records.results import read_results
-from pipeline.reporting import comparison_report
-from pipeline.reporting.comparison import CompareSettings, compare_rows
+from pipeline.reporting.compare import report
+from pipeline.reporting.compare.verdicts import CompareSettings, compare_rows
 
 
 def compare(base: Path, out: Path, settings: CompareSettings, console: Console) -> bool:
@@ -16,10 +16,10 @@ def compare(base: Path, out: Path, settings: CompareSettings, console: Console) 
     if not before:
         raise UsageError(f"{base} holds no results to compare with. Give base= a finished run.")
     comparison = compare_rows(before, after, settings)
-    view = comparison_report.view_of(comparison, base, out)
-    comparison_report.show(comparison, view, console)
+    view = report.view_of(comparison, base, out)
+    report.show(comparison, view, console)
     try:
-        comparison_report.write_files(comparison, view, base, out)
+        report.write_files(comparison, view, base, out)
     except OSError as error:
         raise UsageError(
             f"Cannot write the comparison into {out}: {error.strerror}. "

@@ -1,26 +1,25 @@
 """Taking a sweep's jobs through generate, run and validate, case by case, on every GPU at once."""
 
-import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from pipeline.devices.discovery import DeviceRequest
-from pipeline.errors import UsageError
-from pipeline.measure.supervisor import Stopped, Worker, Workers
+from pipeline.engine import preflight
+from pipeline.engine.lineup import Lineup, build_lineup
+from pipeline.engine.process.gpu_lock import taking_turns
+from pipeline.engine.process.supervisor import Worker, Workers
+from pipeline.records.cases import describe_case
 from pipeline.records.folder import PROBE_CASE, CaseFolder
 from pipeline.settings import Job, PlannedCase, Settings
-from pipeline.stages import preflight
 from pipeline.stages.generate import generate_case
-from pipeline.stages.plan import describe_case
-from pipeline.stages.run import Lineup, build_lineup, is_current, run_case
+from pipeline.stages.preflight import worker_for
+from pipeline.stages.run import is_current, run_case
 from pipeline.stages.validate import validate_case
 
 
@@ -115,7 +114,7 @@ class Execution:
         worker = self._workers.get(preflight.device_request(settings))
         if alone and settings.validate:
             generate_case(settings, planned, folder)  # `validate` must see these very inputs
-        with self._exclusive(worker):
+        with taking_turns(worker.info, lambda: self._workers.closed):
             run = run_case(settings, planned, folder, self._lineup(job), worker, alone)
         if not alone:
             validate_case(settings, planned, folder, run, self._judge(settings))
@@ -124,30 +123,9 @@ class Execution:
         from pipeline.stages import probe
 
         if self._stage != "validate":
-            worker = preflight.worker_for(settings, self._workers)
+            worker = worker_for(settings, self._workers)
             probe.generate_probe(settings, folder, worker)
             if self._stage != "generate":
                 probe.run_probe(settings, folder, worker)
         if self._stage in ("validate", "all") and (run := folder.read_run()):
             probe.validate_probe(settings, folder, run)
-
-    @contextmanager
-    def _exclusive(self, worker: Worker) -> Iterator[None]:
-        """Two runs on one GPU take turns case by case, so that neither times the other's work."""
-        if worker.info.kind == "cpu":
-            yield
-            return
-        path = Path(tempfile.gettempdir()) / f"gemm-pipeline-{worker.info.id}.lock"
-        lock = FileLock(path, mode=0o666)
-        while not lock.is_locked:
-            try:
-                lock.acquire(timeout=1, poll_interval=0.01)
-            except Timeout:
-                if self._workers.closed:
-                    raise Stopped from None
-            except PermissionError as error:
-                raise UsageError(f"The GPU's lock {path} is another user's. Delete it.") from error
-        try:
-            yield
-        finally:
-            lock.release()

@@ -5,18 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import probes
+from pipeline.engine.environment import environment
+from pipeline.engine.process.runner import WorkerLost
+from pipeline.engine.process.supervisor import Worker
+from pipeline.engine.session import Session
 from pipeline.errors import KernelError, UsageError
-from pipeline.measure.environment import environment
-from pipeline.measure.session import Session
-from pipeline.measure.supervisor import Worker, WorkerLost
 from pipeline.probes import ProbeSettings
 from pipeline.problem.gemm import short_hash
 from pipeline.records.folder import CaseFolder, adapter
 from pipeline.records.results import RESULTS_FILE, ProbeResult, write_results
-from pipeline.records.runs import Run
+from pipeline.records.runs import Run, now
+from pipeline.reporting.rows import where_measured
 from pipeline.settings import Settings
-from pipeline.stages.plan import now
-from pipeline.stages.rows import where_measured
 
 
 def probe_settings(settings: Settings) -> ProbeSettings:

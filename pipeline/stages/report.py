@@ -13,8 +13,8 @@ from pipeline.records.folder import PROBE_CASE, CaseFolder, read_manifest
 from pipeline.records.results import RESULTS_FILE, Result, Row, read_results, write_results
 from pipeline.records.runs import Manifest
 from pipeline.records.sweep import Sweep
-from pipeline.stages.plan import command_line
-from pipeline.stages.rows import case_rows
+from pipeline.reporting.reproduce import command_line
+from pipeline.reporting.rows import case_rows
 
 MERGED_FOLDER = "merged"
 
@@ -31,7 +31,7 @@ def gather(out: Path, manifest: Manifest) -> tuple[list[Row], Sweep]:
         for planned in job.cases:
             folder = CaseFolder(out, planned.id, job.key)
             if (run := folder.read_run()) and (verdicts := folder.read_verdicts(run)):
-                rows += case_rows(job, planned, folder, run, verdicts)
+                rows += case_rows(job, planned, run, verdicts, folder.path.relative_to(out))
             else:
                 unfinished += 1
     for merged in sorted((out / MERGED_FOLDER).glob(f"*/{RESULTS_FILE}")):
@@ -65,7 +65,8 @@ def merge_into(out: Path, others: list[Path]) -> None:
 
 
 def report(out: Path, manifest: Manifest, console: Console) -> tuple[list[Row], Sweep]:
-    from pipeline.reporting import export, terminal
+    from pipeline.reporting import export
+    from pipeline.reporting.render import terminal
 
     rows, sweep = gather(out, manifest)
     if not rows:

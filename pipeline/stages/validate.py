@@ -7,10 +7,11 @@ also left the timed outputs on disk, and these are checked here again, from the 
 import shutil
 from collections.abc import Callable
 
+from pipeline.engine.checking.judge import tensors_name
+from pipeline.engine.process.runner import WorkerLost
+from pipeline.engine.process.supervisor import Worker
+from pipeline.engine.session import Session
 from pipeline.errors import UsageError
-from pipeline.measure.referee import tensors_name
-from pipeline.measure.session import Session
-from pipeline.measure.supervisor import Worker, WorkerLost
 from pipeline.numerics.case_inputs import timed_inputs
 from pipeline.numerics.check import check
 from pipeline.numerics.tensor_files import load_tensors

@@ -1,0 +1,1 @@
+"""From a command line to stages. The only code that knows Hydra."""

@@ -1,0 +1,214 @@
+"""One command: which stages it asks for, in which folder, and with what exit status."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from rich.console import Console
+
+from pipeline.cli.composer import Composer, is_measuring, key_of
+from pipeline.cli.jobs import plan_jobs
+from pipeline.engine.process.supervisor import Workers
+from pipeline.errors import UsageError
+from pipeline.planning.options import Options, typed
+from pipeline.records.folder import CASES_FILE, CaseFolder, read_manifest
+from pipeline.records.results import FAILED, write_results
+from pipeline.records.runs import Manifest
+from pipeline.reporting.wording import counted
+from pipeline.settings import Job
+from pipeline.stages import report
+from pipeline.stages.execution import Execution
+from pipeline.stages.plan import plan
+from pipeline.stages.preflight import check_jobs
+
+
+@dataclass(frozen=True)
+class Invocation:
+    overrides: list[str]  # as typed
+    multirun: bool
+    config_dir: Path | None
+
+
+class Command:
+    def __init__(self, invocation: Invocation, console: Console, errors: Console) -> None:
+        self._invocation, self._console, self._errors = invocation, console, errors
+        self._composer = Composer(invocation.config_dir)
+        self._points = self._composer.expand(invocation.overrides, invocation.multirun)
+        self._options: Options = self._composer.options(self._points[0])
+        self._launcher = self._composer.launcher(self._points[0])
+        self._stage = self._options.stage
+        self._out = Path(self._options.out).expanduser().absolute() if self._options.out else None
+        for values in zip(*self._points, strict=True):
+            if len(set(values)) > 1 and not is_measuring(values[0]):
+                raise UsageError(f"{key_of(values[0])} cannot be swept. Give it one value.")
+
+    def run(self) -> int:
+        options = self._options
+        if options.merge and self._stage != "report":
+            raise UsageError("merge= goes with stage=report.")
+        if self._stage == "compare" or options.base:
+            return self._compare()
+        if self._out and self._out.exists() and not self._out.is_dir():
+            raise UsageError(f"out={self._out} is a file. Name a folder.")
+        with Workers() as workers:
+            stored = read_manifest(self._out) if self._out else None
+            if self._stage in ("validate", "report") and not (stored or options.merge):
+                raise UsageError(
+                    f"stage={self._stage} needs out= to name the folder of a run"
+                    + (f", and {self._out} holds none." if self._out else ".")
+                )
+            planned = self._plan(stored, workers)
+            jobs = planned.jobs
+            if not self._launcher:
+                check_jobs(jobs, self._stage, workers)
+            with _claimed(self._out or _new_folder()) as out:
+                manifest = planned
+                if planned is not stored:
+                    manifest = plan(out, jobs, planned.overrides, planned.multirun, planned.notes)
+                return self._run_stages(out, manifest, workers)
+
+    def _plan(self, stored: Manifest | None, workers: Workers) -> Manifest:
+        """The folder's own plan, unless this command asks for something else."""
+        given = [each for each in self._invocation.overrides if is_measuring(each)]
+        multirun, points = self._invocation.multirun, self._points
+        if self._stage in ("validate", "report"):
+            if stored is None:
+                return Manifest(id="", created="", overrides=[], multirun=False, jobs=[])
+            unused = [e for e in given if e not in stored.overrides and key_of(e) != "reference"]
+            if unused:
+                self._say(f"Ignoring {' '.join(unused)}: the settings are those of the run.")
+            return stored
+        if stored and not given:
+            return stored
+        if stored and self._stage in ("generate", "run"):
+            if set(given) <= set(stored.overrides):
+                return stored
+            keys = set(map(key_of, given))
+            given = [each for each in stored.overrides if key_of(each) not in keys] + given
+            multirun |= stored.multirun
+            points = self._composer.expand(given, multirun)
+        jobs, notes = plan_jobs(self._composer, points, workers)
+        return Manifest(
+            id="", created="", overrides=given, multirun=multirun, jobs=jobs, notes=notes
+        )
+
+    def _run_stages(self, out: Path, manifest: Manifest, workers: Workers) -> int:
+        stage, jobs = self._stage, manifest.jobs
+        if stage == "plan":
+            cases = len({planned.id for job in jobs for planned in job.cases})
+            for note in manifest.notes:
+                self._say(note)
+            self._say(f"Planned {counted(cases, 'case')}: {out / CASES_FILE}")
+            return 0
+        if stage == "report":
+            others = [Path(each).expanduser().absolute() for each in self._options.merge or []]
+            report.merge_into(out, others)
+            return self._report(out, manifest)
+        if any(key_of(each) == "reference" for each in self._invocation.overrides):
+            place = self._options.reference
+            jobs = [replace(job, settings=replace(job.settings, reference=place)) for job in jobs]
+        try:
+            self._execute(out, jobs, workers)
+        except (KeyboardInterrupt, UsageError, OSError):
+            if stage == "all":
+                with suppress(UsageError, OSError):  # the first error is the one to tell
+                    self._report(out, manifest)
+            self._errors.print(
+                f"The same command with out={out} resumes.", markup=False, soft_wrap=True
+            )
+            raise
+        if stage == "all":
+            return self._report(out, manifest, must_be_whole=True)
+        return self._summarise(out, manifest)
+
+    def _execute(self, out: Path, jobs: list[Job], workers: Workers) -> None:
+        try:
+            if not self._launcher:
+                Execution(out, self._stage, workers, self._errors).execute(jobs)
+                return
+        finally:
+            workers.close()
+        from pipeline.cli.launcher import launch
+
+        chosen = [each for each in self._points[0] if key_of(each).startswith("hydra")]
+        overrides = [*self._composer.fixed, f"hydra/launcher={self._launcher}"]
+        overrides += [each for each in chosen if key_of(each) != "hydra/launcher"]
+        self._say(f"Launching {counted(len(jobs), 'job')} with {self._launcher}.")
+        for refusal in launch(self._launcher, overrides, out, self._stage, len(jobs)):
+            self._say(refusal)
+
+    def _summarise(self, out: Path, manifest: Manifest) -> int:
+        """What a stage other than the last has to say."""
+        failures = []
+        if self._stage == "validate":
+            rows, sweep = report.gather(out, manifest)
+            if not rows:
+                raise UsageError(f"{out} holds nothing to validate. Run stage=run there first.")
+            write_results(out, rows)
+            failures = [
+                (row.backend, row.status, row.reason) for row in rows if row.status in FAILED
+            ]
+            if sweep.unfinished:
+                self._say(f"Not run yet: {counted(sweep.unfinished, 'case')}.")
+        elif self._stage == "run":
+            folders = (CaseFolder(out, c.id, job.key) for job in manifest.jobs for c in job.cases)
+            runs = filter(None, (folder.read_run() for folder in folders))
+            records = (record for run in runs for record in run.measurements)
+            failures = [(r.backend, r.stopped, r.reason) for r in records if r.stopped in FAILED]
+        for backend, status, reason in failures:
+            self._say(f"{backend}: {status}: {reason}")
+        following = {"generate": "run", "run": "validate", "validate": "report"}[self._stage]
+        self._say(f"Done. Next: stage={following} out={out}")
+        return 1 if failures else 0
+
+    def _report(self, out: Path, manifest: Manifest, must_be_whole: bool = False) -> int:
+        rows, sweep = report.report(out, manifest, self._console)
+        if self._options.tracking == "mlflow":
+            from pipeline.reporting.mlflow.publishing import publish
+
+            options = self._options
+            self._say(publish(out, rows, sweep, options.tracking_uri, options.tracking_experiment))
+        is_short = must_be_whole and sweep.unfinished > 0
+        return 1 if is_short or any(row.status in FAILED for row in rows) else 0
+
+    def _compare(self) -> int:
+        from pipeline.reporting.compare.verdicts import CompareSettings
+        from pipeline.stages.compare import compare
+
+        if not (self._stage == "compare" and self._options.base and self._out):
+            raise UsageError("A comparison is stage=compare base=EARLIER_FOLDER out=LATER_FOLDER.")
+        settings = typed(CompareSettings, self._options.compare, "compare.")
+        base = Path(self._options.base).expanduser().absolute()
+        return int(compare(base, self._out, settings, self._console))
+
+    def _say(self, text: str) -> None:
+        self._console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def _new_folder() -> Path:
+    """Runs that start in the same second each get their own."""
+    stem = Path(f"outputs/{datetime.now():%Y-%m-%d/%H-%M-%S}").absolute()
+    for attempt in itertools.count():
+        with suppress(FileExistsError):
+            (folder := stem.with_name(stem.name + f"-{attempt}" * bool(attempt))).mkdir(
+                parents=True
+            )
+            return folder
+    raise AssertionError
+
+
+@contextmanager
+def _claimed(out: Path) -> Iterator[Path]:
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(out / ".lock").acquire(timeout=1)
+    except Timeout as error:
+        raise UsageError(
+            f"Another run is using {out}. Wait for it, or choose another out=."
+        ) from error
+    with lock:
+        yield out

@@ -1,0 +1,1 @@
+"""Checking and timing backends on one case. It knows neither Hydra nor run folders."""

@@ -1,0 +1,1 @@
+"""Deciding whether a kernel's launches were right."""

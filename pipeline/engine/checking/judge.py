@@ -1,0 +1,108 @@
+"""Judging the launches of a batch. Outputs with the same hash are checked once."""
+
+import time
+from pathlib import Path
+
+from pipeline.engine.execution.batch import Observation
+from pipeline.engine.execution.contender import Contender
+from pipeline.numerics.bounds import needs_squares
+from pipeline.numerics.check import check
+from pipeline.numerics.input_set import TIMED, InputSet
+from pipeline.numerics.reference import Reference
+from pipeline.numerics.storage import Stored
+from pipeline.numerics.tensor_files import save_tensors
+from pipeline.problem import Activation, Role
+from pipeline.problem.gemm import short_hash
+from pipeline.records.runs import Finding, Measurement
+
+# A kernel whose bits differ on every launch gets one output a batch checked, and this much more.
+EXTRA_CHECKING_S = 0.05
+LATE_WRITER_WAIT_S = 0.05
+
+OUTLIVED = Finding(
+    "its output went on changing after the call returned: "
+    "work on another stream or thread outlives the call"
+)
+
+
+def tensors_name(record: Measurement) -> str:
+    """A folder name for a backend's tensors, whatever its own name holds."""
+    return short_hash(record.key)[:8]
+
+
+class Judge:
+    def __init__(
+        self, reference: Reference, folder: Path | None, keep_outputs: Path | None
+    ) -> None:
+        """Failing tensors are kept under `folder`; `keep_outputs` gets a passing one for each."""
+        self._reference, self._folder, self._keep_outputs = reference, folder, keep_outputs
+        self._passed: dict[object, Finding] = {}
+
+    def find_fault(
+        self, contender: Contender, inputs: InputSet, seen: Observation
+    ) -> Finding | None:
+        """What was wrong, if anything."""
+        if seen.inputs_changed:
+            return Finding("it changed its inputs, or wrote to the memory around them")
+        record, standard, deadline = contender.record, _standard(contender, inputs), None
+        for slot, checksum in reversed(seen.checksums.items()):
+            key = (standard, checksum)
+            must_save = self._keep_outputs and inputs.name == TIMED and not record.finding
+            if key not in self._passed or must_save:
+                if deadline and time.monotonic() > deadline:
+                    continue
+                finding = self._examine(contender, inputs, slot, checksum)
+                if finding.reason:
+                    return finding
+                self._passed[key] = finding
+                deadline = deadline or time.monotonic() + EXTRA_CHECKING_S
+            if inputs.name == TIMED:
+                record.finding = record.finding or self._passed[key]
+        return None
+
+    def count_passed(self, contender: Contender, checksums: list[int]) -> int:
+        """Of these outputs on the timed inputs."""
+        standard = _standard(contender, contender.loaded.timed)
+        return sum((standard, checksum) in self._passed for checksum in checksums)
+
+    def _examine(self, contender: Contender, inputs: InputSet, slot: int, checksum: int) -> Finding:
+        buffers, record = contender.loaded.buffers, contender.record
+
+        def has_changed() -> bool:
+            with contender.attempt("finishing its launches"):
+                buffers.device.synchronize()
+            buffers.checksum_outputs(range(slot, slot + 1))
+            return buffers.device.checksums(1) != [checksum]
+
+        outputs, stray = buffers.read_outputs(slot)
+        if has_changed():
+            return OUTLIVED
+        if stray:
+            return Finding(f"it wrote outside its output, {stray}")
+        finding = check(inputs, contender.plan.precision, outputs, self._reference)
+        if finding.reason:
+            time.sleep(LATE_WRITER_WAIT_S)
+            if has_changed():
+                return OUTLIVED
+            self._keep_failure(record, inputs, outputs)
+        elif self._keep_outputs and inputs.name == TIMED and not record.finding:
+            save_tensors(self._keep_outputs / tensors_name(record), outputs)
+        return finding
+
+    def _keep_failure(
+        self, record: Measurement, inputs: InputSet, outputs: dict[Role, Stored]
+    ) -> None:
+        if self._folder is None:
+            return
+        name = f"failed-{tensors_name(record)}"
+        save_tensors(self._folder / name, inputs.stored | outputs)
+        record.kept_tensors = name
+
+
+def _standard(contender: Contender, inputs: InputSet) -> object:
+    """What an output is held to. Precision plays no part where the answer is exact."""
+    smooth = inputs.problem.activation in (Activation.GELU, Activation.DGELU)
+    has_sums = bool({Role.SUM_A, Role.SUM_B, Role.SUM_D} & inputs.problem.tensors.keys())
+    precision = contender.plan.precision
+    has_slack = needs_squares(inputs) or smooth or has_sums or precision.epilogue_bits
+    return inputs.serial, precision if has_slack else None

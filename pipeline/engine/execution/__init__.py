@@ -1,0 +1,1 @@
+"""Launching a kernel: its buffers, its plan, and the blame when it fails."""

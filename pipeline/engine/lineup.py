@@ -1,0 +1,44 @@
+"""Building a job's backends, side by side."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+
+from pipeline.backends.loading import BuiltBackend, build
+from pipeline.engine.environment import fingerprint
+from pipeline.errors import BuildFailed, Unsupported
+from pipeline.records.device import DeviceInfo
+from pipeline.records.runs import Measurement
+from pipeline.settings import BackendSpec, Settings
+
+
+@dataclass(frozen=True)
+class Lineup:
+    device: DeviceInfo
+    outcomes: list[BuiltBackend | Measurement]  # a measurement for each that could not be built
+
+    @property
+    def ready(self) -> list[BuiltBackend]:
+        return [each for each in self.outcomes if isinstance(each, BuiltBackend)]
+
+    @property
+    def stopped(self) -> list[Measurement]:
+        return [each for each in self.outcomes if isinstance(each, Measurement)]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        states = [e.digest if isinstance(e, BuiltBackend) else e.reason for e in self.outcomes]
+        return fingerprint(self.device, states)
+
+
+def build_lineup(settings: Settings, device: DeviceInfo) -> Lineup:
+    def try_build(spec: BackendSpec) -> BuiltBackend | Measurement:
+        try:
+            return build(spec, device)
+        except Unsupported as error:
+            return Measurement(backend=spec.name, stopped="unsupported", reason=str(error))
+        except BuildFailed as error:
+            return Measurement(backend=spec.name, stopped="build_failed", reason=str(error))
+
+    with ThreadPoolExecutor() as pool:
+        return Lineup(device, list(pool.map(try_build, settings.backends)))

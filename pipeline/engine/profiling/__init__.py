@@ -1,0 +1,1 @@
+"""One more launch, under a profiler or a sanitizer."""

@@ -1,0 +1,71 @@
+"""The engine's door: one case, to its end. A kernel that fails costs its own row and no other."""
+
+import uuid
+from dataclasses import replace
+
+from pipeline.engine.environment import environment
+from pipeline.engine.measuring import measure_case
+from pipeline.engine.process.runner import Runner, WorkerLost
+from pipeline.engine.profiling.attach import attach_profiles
+from pipeline.engine.session import Session
+from pipeline.engine.task import CaseTask
+from pipeline.numerics.case_inputs import timed_inputs
+from pipeline.records.results import Status
+from pipeline.records.runs import STAND_IN_SUFFIX, Measurement, Run, now
+
+
+def run_task(task: CaseTask, runner: Runner, fingerprint: str = "") -> Run:
+    task = replace(task, finished=[replace(each) for each in task.finished])
+    if reason := task.case.problem.why_undefined:
+        measurements, quantization_error = _stop_the_rest(task, "unsupported", reason), None
+    else:
+        measurements, quantization_error = _measure(task, runner)
+    order = [spec.name for spec in task.settings.backends]
+    measurements.sort(key=lambda each: order.index(each.backend))
+    if task.settings.profile:
+        attach_profiles(task, measurements, runner.info)
+    return Run(
+        id=uuid.uuid4().hex,
+        measured_at=now(),
+        fingerprint=fingerprint,
+        device=runner.info,
+        environment=environment(runner.info),
+        measurements=measurements,
+        quantization_error=quantization_error,
+    )
+
+
+def _measure(task: CaseTask, runner: Runner) -> tuple[list[Measurement], float | None]:
+    """Starts again without each kernel that fails, until those that are left finish."""
+    unexplained = 0
+    while True:
+        try:
+            answer, quantization_error = runner.call(_measure_in_session, task)
+        except WorkerLost as lost:
+            if not lost.backend:  # perhaps an earlier case's kernel left the worker damaged
+                if (unexplained := unexplained + 1) == 2:
+                    return _stop_the_rest(task, lost.status, lost.reason), None
+                continue
+            answer = Measurement(
+                backend=lost.backend.removesuffix(STAND_IN_SUFFIX),
+                stand_in=lost.backend.endswith(STAND_IN_SUFFIX),
+                stopped=lost.status,
+                reason=lost.reason,
+            )
+        if not isinstance(answer, Measurement):
+            return answer, quantization_error
+        runner.stop()
+        task.finished.append(answer)
+
+
+def _measure_in_session(
+    session: Session, task: CaseTask
+) -> tuple[list[Measurement] | Measurement, float | None]:
+    timed = timed_inputs(task.case, task.settings.inputs, task.saved_inputs)
+    return measure_case(session, task, timed), timed.quantization_error
+
+
+def _stop_the_rest(task: CaseTask, status: Status, reason: str) -> list[Measurement]:
+    done = {each.backend for each in task.finished}
+    rest = [each.spec.name for each in task.backends if each.spec.name not in done]
+    return task.finished + [Measurement(backend=n, stopped=status, reason=reason) for n in rest]

@@ -1,0 +1,51 @@
+"""What a worker keeps from one case to the next: its device and the kernels it has loaded."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from pipeline.backends.base import Backend
+from pipeline.backends.loading import BuiltBackend, load
+from pipeline.devices.base import Device
+from pipeline.devices.discovery import DeviceRequest, open_device
+from pipeline.devices.gpu import Gpu
+from pipeline.engine.checking.gpu_reference import GpuReference
+from pipeline.engine.process.activity import ActivityBoard
+from pipeline.errors import UsageError
+from pipeline.numerics.reference import Reference, cpu_reference
+from pipeline.problem.gemm import short_hash
+from pipeline.records.device import DeviceInfo
+
+
+class Session:
+    def __init__(self, request: DeviceRequest, board: ActivityBoard) -> None:
+        self._request, self.board = request, board
+        self._backends: dict[str, Backend] = {}
+
+    @cached_property
+    def device(self) -> Device:
+        return open_device(self._request)
+
+    @cached_property
+    def _gpu_reference(self) -> Reference | None:
+        return GpuReference(self.device) if isinstance(self.device, Gpu) else None
+
+    def reference(self, place: str) -> Reference:
+        if place == "cpu":
+            return cpu_reference
+        if place == "gpu" and self._gpu_reference is None:
+            raise UsageError("reference=gpu needs a GPU, and this runs on the CPU. Leave it out.")
+        return self._gpu_reference or cpu_reference
+
+    def backend(self, built: BuiltBackend, options: Mapping[str, object]) -> Backend:
+        key = short_hash([built.spec.name, built.digest, options])
+        if key not in self._backends:
+            self._backends[key] = load(built, self.device, options)
+        return self._backends[key]
+
+
+def describe(session: Session) -> DeviceInfo:
+    return session.device.info
+
+
+def free_bytes(session: Session) -> int:
+    return session.device.free_bytes()

@@ -1,0 +1,1 @@
+"""Taking timed turns, and summing up their samples."""

@@ -1,1 +1,0 @@
-"""Tuning, screening and timing, in a worker process that a supervisor can replace."""

@@ -1,0 +1,1 @@
+"""From options, whether typed or passed as keywords, to cases and settings."""

@@ -1,0 +1,127 @@
+"""A job's cases, from `shape=`, `workload=` or `inputs=` and the keys that go with them."""
+
+import functools
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import UsageError
+from pipeline.files import file_digest
+from pipeline.formats import FORMATS
+from pipeline.numerics.user_inputs import operand_sizes, read_arrays, user_set
+from pipeline.planning import shapes
+from pipeline.planning.options import Options, Shape, typed
+from pipeline.presets import Presets
+from pipeline.problem import Case, Dtype, Request, make_problem
+from pipeline.settings import Hardware, PlannedCase
+
+# Options of the same name fill in these where a workload file is silent.
+SHARED = [
+    field.name
+    for field in fields(Request)
+    if field.name not in ("m", "n", "k", "batch", "groups", "dtype", "dtype_overrides")
+]
+
+
+class CasePlanner:
+    def __init__(self, presets: Presets) -> None:
+        self.presets = presets
+        self._group_file = functools.cache(presets.group_file)
+        self.notes: dict[str, None] = {}  # in order, each once
+
+    def cases(self, options: Options, hw: Hardware, given: set[str]) -> list[PlannedCase]:
+        """`given` holds the keys that the user set, such as dtype.d and shape.sizes."""
+        if unknown := options.dtype.keys() - Dtype.__dataclass_fields__.keys():
+            raise UsageError(f"dtype.{min(unknown)} is not an option. --cfg job lists them.")
+        dtype = typed(Dtype, options.dtype, "dtype.")
+        if options.workload and (options.inputs or "shape.sizes" in given):
+            raise UsageError("workload= gives the shapes, so leave out shape= and inputs=.")
+        if not options.workload and (options.tokens or options.tp):
+            raise UsageError("tokens= and tp= go with workload=config.json.")
+        if options.inputs:
+            return [self._users_case(options, dtype, given)]
+
+        entries = self._workload(options) if options.workload else self._shapes(options, hw)
+        batches = shapes.sizes(options.batch, "batch")
+        shapes.require_few(len(entries) * len(batches))
+        planned: dict[str, PlannedCase] = {}
+        for request, calls, name in entries:
+            own = self._files_dtype(request, options, given) or dtype
+            request = _in_whole_bytes(request, own)
+            for batch in batches if request.batch is None else [request.batch]:
+                problem = make_problem(_completed(replace(request, batch=batch), options), own)
+                case = Case(problem, options.init, options.seed)
+                merged = PlannedCase(case.id, case, calls, name)
+                if (earlier := planned.get(case.id)) and options.workload:
+                    names = ", ".join(filter(None, dict.fromkeys([earlier.name, name])))
+                    merged = replace(merged, calls=earlier.calls + calls, name=names)
+                planned[case.id] = merged
+        return list(planned.values())
+
+    def _shapes(self, options: Options, hw: Hardware) -> list[tuple[Request, int, str]]:
+        suites = self.presets.choices("shape")
+        texts = [hw.default_shape] if options.shape.sizes is None else options.shape.sizes
+        sizes = [
+            size
+            for text in texts
+            for each in (self._suite(text) if text in suites else [text])
+            for size in shapes.shapes(each, suites)
+        ]
+        if not sizes:
+            raise UsageError("shape= is empty. Give MxNxK or a suite.")
+        return [(Request(*size), 1, "") for size in sizes]
+
+    def _suite(self, name: str) -> list[str]:
+        fields = self._group_file("shape", name)
+        try:
+            return typed(Shape, fields).sizes or []
+        except UsageError as error:
+            raise UsageError(f"shape/{name}.yaml must hold only `sizes: [MxNxK, ...]`.") from error
+
+    def _workload(self, options: Options) -> list[tuple[Request, int, str]]:
+        from pipeline.workloads import read_workload
+
+        path = Path(str(options.workload)).expanduser()
+        workload = read_workload(path, tokens=options.tokens, tp=options.tp)
+        self.notes |= dict.fromkeys(workload.notes)
+        return [(entry.request, entry.calls, entry.name) for entry in workload.entries]
+
+    def _files_dtype(self, request: Request, options: Options, given: set[str]) -> Dtype | None:
+        """What the workload states, under whatever the user has set."""
+        if request.dtype is None or "dtype" in given:
+            return None
+        users = {key: value for key, value in options.dtype.items() if f"dtype.{key}" in given}
+        preset = self._group_file("dtype", request.dtype)
+        return typed(Dtype, preset | dict(request.dtype_overrides) | users, "dtype.")
+
+    def _users_case(self, options: Options, dtype: Dtype, given: set[str]) -> PlannedCase:
+        path = Path(str(options.inputs)).expanduser()
+        arrays = read_arrays(path)
+        m, n, k, batch = operand_sizes(arrays)
+        if "shape.sizes" in given and options.shape.sizes != [f"{m}x{n}x{k}"]:
+            raise UsageError(f"inputs={path} holds a {m}x{n}x{k} product. Leave shape= out.")
+        if "batch" in given and options.batch != str(batch):
+            raise UsageError(f"inputs={path} holds a batch of {batch}. Leave batch= out.")
+        problem = make_problem(_completed(Request(m, n, k, batch), options), dtype)
+        case = Case(problem, options.init, options.seed, file_digest(path))
+        user_set(case, arrays)  # so that a fault in the file is found now
+        return PlannedCase(case.id, case)
+
+
+def _in_whole_bytes(request: Request, dtype: Dtype) -> Request:
+    """A workload's odd strides grow by one where the user asks for it in a 4-bit format."""
+    changes: dict[str, Any] = {}
+    for name, format in (("a", dtype.a), ("b", dtype.b)):
+        ld, stride = getattr(request, f"ld{name}"), getattr(request, f"stride_{name}")
+        if FORMATS[format].bits == 4 and ((ld or 0) % 2 or (stride or 0) % 2):
+            changes |= {f"ld{name}": ld and ld + ld % 2, f"stride_{name}": None}
+    return replace(request, **changes) if changes else request
+
+
+def _completed(request: Request, options: Options) -> Request:
+    unset = {name: getattr(options, name) for name in SHARED if getattr(request, name) is None}
+    if options.groups is not None and not request.groups:
+        if not sum(options.groups):
+            raise UsageError("groups= needs at least one row.")
+        unset |= {"groups": tuple(options.groups), "m": sum(options.groups)}
+    return replace(request, **unset)

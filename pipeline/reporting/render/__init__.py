@@ -1,0 +1,1 @@
+"""The formats of a report: terminal, page, Markdown, CSV and JUnit."""

@@ -1,0 +1,69 @@
+"""report.html: one page that needs no network and runs no script."""
+
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from pipeline import __version__
+from pipeline.records.results import Result, Row
+from pipeline.reporting import wording
+from pipeline.reporting.charts import figures, svg
+from pipeline.reporting.charts.error_map import error_map
+from pipeline.reporting.charts.timeline import Timeline, read_timeline
+from pipeline.reporting.model import tables
+from pipeline.reporting.model.artifacts import artifacts_of
+from pipeline.reporting.model.labels import describe, environment_of, grouped
+from pipeline.reporting.model.summary import Summary
+
+TIMELINES = 16
+
+
+def render(template: str, **values: object) -> str:
+    environment = Environment(
+        loader=PackageLoader("pipeline.reporting.render"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(wording=wording, tables=tables, version=__version__)
+    return wording.printable(environment.get_template(template).render(values))
+
+
+def report_html(summary: Summary, folder: Path) -> str:
+    entries = summary.entries
+    palette = svg.colours(entry.backend for entry in entries)
+    return render(
+        "report.html.j2",
+        summary=summary,
+        palette=palette,
+        rooflines=figures.rooflines(entries, palette),
+        sizes=figures.speed_against_size(entries, palette),
+        speedups=figures.speedups(entries, palette),
+        accuracy=figures.accuracy_against_speed(entries),
+        telemetry=figures.clock_and_power(entries, palette),
+        throttles=sorted({why for e in entries for r in e.row.telemetry for why in r.throttle}),
+        efficiency=figures.efficiency(entries),
+        error_map=lambda row: isinstance(row, Result) and row.failure and error_map(row.failure),
+        timelines=_timelines(summary, folder),
+        environment=_environment(summary.rows),
+    )
+
+
+def _timelines(summary: Summary, folder: Path) -> list[tuple[str, str, Timeline | None]]:
+    found: list[tuple[str, str, Timeline | None]] = []
+    for entry in summary.entries:
+        if name := entry.row.artifacts.get("timeline"):
+            path = artifacts_of(entry.row, folder).get("timeline")
+            drawn = read_timeline(path) if path and len(found) < TIMELINES else None
+            found.append((f"{entry.backend} on {describe(entry.row)}", name, drawn))
+    return found
+
+
+def _environment(rows: list[Row]) -> tables.Table:
+    pairs = dict.fromkeys(pair for row in rows for pair in environment_of(row).items())
+    lines = [
+        [key, wording.some([value for _, value in same], limit=8)]
+        for key, same in grouped(pairs, lambda pair: pair[0]).items()
+    ]
+    return tables.Table(["setting", "value"], "<<", lines)

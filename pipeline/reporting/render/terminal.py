@@ -1,0 +1,95 @@
+"""A sweep's results on the terminal."""
+
+from rich.console import Console
+
+from pipeline.records.results import FAILED, Row
+from pipeline.records.sweep import Sweep
+from pipeline.reporting import wording
+from pipeline.reporting.model import tables
+from pipeline.reporting.model.notes import FailureNote
+from pipeline.reporting.model.summary import Summary, summarise
+from pipeline.reporting.render.printing import (
+    STYLES,
+    print_line,
+    print_table,
+    print_topic,
+    print_verbatim,
+)
+
+WHOLE_TABLE_ROWS = 150
+EXCERPT_ROWS = 30
+TOTALS = 8
+FAILURES = 10
+TOPIC_LINES = 12
+PAGE = "report.html"
+
+
+def show(rows: list[Row], sweep: Sweep, console: Console) -> None:
+    summary = summarise(rows, sweep)
+    if summary.heading:
+        print_line(console, wording.one_line(summary.heading), "bold")
+    if summary.entries:
+        _show_results(summary, console)
+    _show_probes(summary, console)
+    for failed in summary.failures[:FAILURES]:
+        _show_failure(failed, console)
+    if (left_out := len(summary.failures) - FAILURES) > 0:
+        print_line(console, f"\n{wording.counted(left_out, 'more failure')} in {PAGE}", "dim")
+    for topic, lines in summary.topics.items():
+        print_topic(console, topic, lines, TOPIC_LINES, PAGE)
+    console.print()
+    print_line(console, summary.tally, STYLES["bad"] if summary.failures else "bold")
+
+
+def _show_results(summary: Summary, console: Console) -> None:
+    shown = summary.entries
+    if len(shown) > WHOLE_TABLE_ROWS:
+        shown = tables.costliest(shown, EXCERPT_ROWS)
+    _show_table(console, "", tables.results_table(shown))
+    if len(shown) < len(summary.entries):
+        excerpt = f"{len(shown)} of {len(summary.entries):,} results, failed and costliest cases"
+        print_line(console, f"{excerpt}. All are in {PAGE}.", "dim")
+    if sums := [
+        a for a in summary.rankings if len(a.choices) > 1 or a.choices[0].best.row.calls > 1
+    ]:
+        _show_table(console, "Totals, weighted by calls", tables.totals_table(sums[:TOTALS]))
+        if len(sums) > TOTALS:
+            print_line(console, f"and {len(sums) - TOTALS:,} more in {PAGE}", "dim")
+    if counters := tables.counters_table(shown).lines:
+        lines = [f"{title}: {name} = {value}" for title, name, value in counters]
+        print_topic(console, "Profiler counters", lines, 3 * TOPIC_LINES, PAGE)
+
+
+def _show_probes(summary: Summary, console: Console) -> None:
+    shown = summary.probes
+    if len(shown) > WHOLE_TABLE_ROWS:
+        shown = sorted(shown, key=lambda row: row.status not in FAILED)[:EXCERPT_ROWS]
+    for probe, table in tables.probe_tables(shown).items():
+        _show_table(console, f"Probe {probe}", table.without_blank_columns())
+    if len(shown) < len(summary.probes):
+        print_line(console, f"and {len(summary.probes) - len(shown):,} more in {PAGE}", "dim")
+    tolerated = [row for row in shown if row.differences and row.status not in FAILED]
+    for row in tolerated[:FAILURES]:
+        topic = f"First differences of {row.instruction}"
+        print_topic(console, topic, row.differences, TOPIC_LINES, PAGE)
+
+
+def _show_table(console: Console, title: str, table: tables.Table) -> None:
+    console.print()
+    if title:
+        print_line(console, title, "bold")
+    print_table(console, table)
+
+
+def _show_failure(failed: FailureNote, console: Console) -> None:
+    console.print()
+    print_line(console, f"{failed.row.status}: {wording.one_line(failed.title)}", STYLES["bad"])
+    if reason := failed.row.reason:
+        if failed.row.status == "build_failed" or "\n" in reason:
+            print_verbatim(console, reason)
+        else:
+            print_line(console, reason, indent=2)
+    for line in failed.details:
+        print_line(console, line, indent=2)
+    if failed.reproduce:
+        print_verbatim(console, f"  Reproduce: {failed.reproduce}")
