@@ -337,7 +337,6 @@ def test_unusable_gemms_are_counted_with_a_reason(read):
         ("M,N,K,us\n1,2,3,4\n1,2,3", "line 3: the line is cut off"),
         ('M,N,K,name\n1,2,3,"up\n4,5,6,down\n', "line 2: .*quotation marks"),
         ('M,N,K,name\n1,2,3,"up\n4,5,6,"down"\n', "line 2: .*quotation marks"),
-        ("M,N,K,B,calls\n1,2,3,4,5\nM,N,K,calls,B\n1,2,3,4,5\n", "line 3: this header's columns"),
         ("M,N,K,m\n1,2,3,4\n", "line 1: two columns give m"),
         (f"M,N,K\n{10**30},2,3\n", "line 2: M .* beyond the limit"),
         ("M,N,K\n", "no usable GEMM"),

@@ -9,20 +9,20 @@ import yaml
 from pipeline import CONF
 from pipeline.problem import Dtype, Request
 
-# In lower case: PyTorch's and C++'s names, then hipBLASLt's, then cuBLASLt's.
+# In lower case: PyTorch's and C++'s names, then those of ROCm, cuBLASLt and CUTLASS.
 _SPELLINGS = {
     "fp64": "float64 double f64 f64_r r_64f",
     "fp32": "float32 float single f32 f32_r r_32f",
     "tf32": "tfloat32 xf32 xf32_r",
     "fp16": "float16 half f16 f16_r r_16f",
     "bf16": "bfloat16 bf16_r r_16bf",
-    "e4m3": "float8_e4m3fn float8_e4m3 f8_r r_8f_e4m3",
-    "e5m2": "float8_e5m2 bf8_r r_8f_e5m2",
+    "e4m3": "float8_e4m3fn float8_e4m3 f8_r r_8f_e4m3 fe4m3",
+    "e5m2": "float8_e5m2 bf8_r r_8f_e5m2 fe5m2",
     "e4m3fnuz": "float8_e4m3fnuz f8_fnuz_r r_8f_e4m3_fnuz",
     "e5m2fnuz": "float8_e5m2fnuz bf8_fnuz_r r_8f_e5m2_fnuz",
-    "e2m1": "float4_e2m1fn_x2 f4_r r_4f_e2m1",
-    "int8": "char signedchar i8 i8_r r_8i",
-    "int32": "int i32 i32_r r_32i",
+    "e2m1": "float4_e2m1fn_x2 f4_r r_4f_e2m1 fe2m1",
+    "int8": "char signedchar i8 i8_r r_8i s8",
+    "int32": "int i32 i32_r r_32i s32",
 }
 _FORMATS = {each: name for name, others in _SPELLINGS.items() for each in (name, *others.split())}
 INPUT_FORMATS = frozenset(_SPELLINGS) - {"int32"}

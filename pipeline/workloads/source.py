@@ -15,6 +15,11 @@ LARGEST_FILE_BYTES = 2 * 2**30  # after unpacking
 LONGEST_LINE = 2**20
 HEAD_LENGTH = 2**20  # what a format is recognised by
 CUT_OFF = "the line is cut off. Complete it or remove it."
+SAVE_AS_UTF8 = (
+    'Save it as UTF-8: choose "CSV UTF-8" in a spreadsheet, or use Out-File -Encoding utf8 '
+    "in PowerShell."
+)
+_UNDECODED = "\N{REPLACEMENT CHARACTER}"
 _DEFLATE_BEST_RATIO = 1032
 _DAMAGED = (EOFError, zlib.error, gzip.BadGzipFile)
 
@@ -31,6 +36,7 @@ class Source:
         self.line = 0  # readers that do not go line by line keep this up themselves
         self._stream = stream
         self.head = ""
+        self.undecoded_line: int | None = None  # the latest that held bytes which are not UTF-8
 
     def peek(self) -> None:
         try:
@@ -48,13 +54,20 @@ class Source:
             self.line += 1
             if len(line) == LONGEST_LINE:
                 raise self.error("it is longer than the limit of 1 MiB a line")
+            if _UNDECODED in line:
+                self.undecoded_line = self.line
             yield line
 
     def read(self, length: int) -> str:
-        return self._stream.read(length)
+        text = self._stream.read(length)
+        if _UNDECODED in text:
+            self.undecoded_line = 0
+        return text
 
     def error(self, message: str) -> UsageError:
         where = f", line {self.line}" if self.line else ""
+        if self.line and self.line == self.undecoded_line:
+            message = f"{message.rstrip('.')}. This line is not UTF-8. {SAVE_AS_UTF8}"
         return UsageError(f"{self.path}{where}: {message}")
 
 
@@ -113,6 +126,14 @@ def real(name: str, value: str) -> float:
     if not math.isfinite(number):
         raise BadValue(f"{name} is {value[:40]!r}, but must be a number, such as 0.5")
     return number
+
+
+def duration_us(text: str, unit_us: float = 1.0) -> float | None:
+    """Tools mark a run that failed with inf, -1, 0 or a word, and none of those is a time."""
+    with suppress(ValueError):
+        if 0 < (time_us := float(text) * unit_us) < math.inf:
+            return time_us
+    return None
 
 
 def choice(name: str, value: str, meanings: Mapping[str, T]) -> T:

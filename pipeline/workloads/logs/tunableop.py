@@ -4,11 +4,12 @@ import re
 
 from pipeline.workloads.gemm import Found, Gemm, Matrix, Unusable
 from pipeline.workloads.presets import find_format
-from pipeline.workloads.source import CUT_OFF, BadValue, Source, whole
+from pipeline.workloads.source import CUT_OFF, BadValue, Source, duration_us, whole
 from pipeline.workloads.tally import Tally
 
 _CELL = r"[^\s,;|\"']"
 _ROW = re.compile(rf"\W*({_CELL}*)[\s,;|\"']*({_CELL}*)")
+_TIME_MS = re.compile(rf"[\s,;|\"']+{_CELL}+[\s,;|\"']+(\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)(?!\w)")
 _SIGN = re.compile(r"^[^\w\n]*(\w{0,30}tunableop_|validator\W+pt_version)", re.I | re.M)
 _OP = re.compile(r"(\w*?)tunableop_(.+)_[nt]{2}")
 _PARAMS = re.compile(
@@ -35,7 +36,8 @@ def read(source: Source, tally: Tally) -> None:
         if row.end() == len(line) and _is_cut_off(params, with_ld):
             raise BadValue(CUT_OFF)
         with_ld = "_ld_" in params
-        add((op, params))
+        time = _TIME_MS.match(line, row.end())  # it follows the solution
+        add((op, params), time_us=time and duration_us(time[1].replace(",", "."), 1000))
 
 
 def _is_cut_off(params: str, with_ld: bool) -> bool:

@@ -1,0 +1,1 @@
+"""Hugging Face configs: from a model's weights to the GEMMs that one GPU runs."""
