@@ -60,9 +60,8 @@ def _class_and_settings(config: Config) -> tuple[Any, Any]:
     elif named:  # a model that borrows another's class
         settings_class = named.config_class
     else:
-        raise CannotBuild(
-            f"transformers {transformers.__version__} does not know the model_type {config.model_type!r}"
-        )
+        version = transformers.__version__
+        raise CannotBuild(f"transformers {version} lacks the model_type {config.model_type!r}")
     fields = _without_code(copy.deepcopy(config.fields)) | {"model_type": settings_class.model_type}
     settings = settings_class.from_dict(fields)
     if named and named.config_class is settings_class:
