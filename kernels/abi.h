@@ -4,8 +4,8 @@
  *
  * A library exports the functions at the end of this file with C linkage. It never allocates
  * device memory, times, prints, validates or exits. Everything that one multiply needs,
- * repacking included, happens inside gemm_launch. Structs only ever grow at their end, and
- * enumerators keep their numbers.
+ * repacking included, happens inside gemm_launch, unless the library has a gemm_prepare step.
+ * Structs only ever grow at their end, and enumerators keep their numbers.
  */
 #ifndef GEMM_ABI_H
 #define GEMM_ABI_H
@@ -120,6 +120,7 @@ typedef struct {
     void* data[GEMM_MAX_ROLES]; /* by gemm_role; null where absent */
     void* workspace;
     void* stream; /* cudaStream_t or hipStream_t; null on a CPU */
+    void* prepared; /* what gemm_prepare wrote for these weights; unset without that step */
 } gemm_arguments;
 
 /* A reason, a list or a description: NUL-terminated text in the caller's buffer. */
@@ -158,6 +159,13 @@ int gemm_plan(const gemm_problem* problem, const char* options, const char* vari
 int gemm_launch(void* plan, const gemm_arguments* arguments, gemm_text reply);
 
 void gemm_destroy(void* plan);
+
+/* Optional, both or neither: an untimed step that packs weights or lays out scales, once for many
+ * launches. It sees only B, the bias and the scales, and enqueues work that fills
+ * `arguments->prepared`. The launches on those weights get the same buffer, and must only read it.
+ * Several such buffers are in use at once. A plan whose size is 0 has no such step. */
+int64_t gemm_prepared_bytes(void* plan);
+int gemm_prepare(void* plan, const gemm_arguments* arguments, gemm_text reply);
 
 /* Optional. Says in a few words how the finished launch with these arguments was computed, where
  * that depends on the data or the device lacks the format. It may synchronise. */

@@ -15,3 +15,7 @@ class BuildFailed(Exception):
 
 class KernelError(Exception):
     """A launch or the device reported an error."""
+
+
+class WrongOutput(Exception):
+    """A kernel handed back something that cannot be the product."""

@@ -140,22 +140,23 @@ def test_a_declared_precision_is_allowed_and_shown(cli):
 
 
 def test_the_fastest_right_variant_wins_is_cached_and_can_be_pinned(cli):
-    (cli.folder / "mine.py").write_text(VARIANTS)
+    (cli.folder / "mine.py").write_text(right := VARIANTS.replace('"idle", ', ""))
     cache = {"GEMM_PIPELINE_CACHE": str(cli.folder / "cache")}
     row = cli(*FP32, "kernel=mine.py", env=cache).row("mine")
     tried = {each["variant"]: each for each in row["candidates"]}
     assert (row["status"], row["variant"], tried["quick"]["outcome"]) == ("ok", "quick", "chosen")
-    assert tried["idle"]["outcome"].startswith("wrong") and tried["idle"]["time_us"] is None
     assert tried["slow"]["time_us"] >= 50_000 and tried["picky"]["outcome"] == "refused: not for me"
 
     cached = cli(*FP32, "kernel=mine.py", env=cache).row("mine")
     assert [(each["variant"], each["outcome"]) for each in cached["candidates"]] == [
         ("quick", "cached")
     ]
-    (cli.folder / "mine.py").write_text(VARIANTS + "# edited\n")
-    assert len(cli(*FP32, "kernel=mine.py", env=cache).row("mine")["candidates"]) == 4
+    (cli.folder / "mine.py").write_text(right + "# edited\n")
+    assert len(cli(*FP32, "kernel=mine.py", env=cache).row("mine")["candidates"]) == 3
 
     assert cli(*FP32, "kernel=mine.py", "tune.search=first").row("mine")["variant"] == "slow"
+    (cli.folder / "mine.py").write_text(VARIANTS)
+    assert cli(*FP32, "kernel=mine.py").row("mine")["reason"].startswith("variant idle: ")
     assert cli(*FP32, "kernel=mine.py", "variant=idle").row("mine")["status"] == "wrong"
 
 

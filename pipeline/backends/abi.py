@@ -48,7 +48,10 @@ class CPlanned(ctypes.Structure):
 
 
 class CArguments(ctypes.Structure):
-    _fields_ = (("data", c_void_p * MAX_ROLES), ("workspace", c_void_p), ("stream", c_void_p))
+    _fields_ = (
+        ("data", c_void_p * MAX_ROLES),
+        *((name, c_void_p) for name in ("workspace", "stream", "prepared")),
+    )
 
 
 class CText(ctypes.Structure):
@@ -81,7 +84,9 @@ def c_problem(problem: Problem) -> CProblem:
 
 
 def c_arguments(arguments: Arguments) -> CArguments:
-    struct = CArguments(workspace=arguments.workspace, stream=arguments.stream)
+    struct = CArguments(
+        workspace=arguments.workspace, stream=arguments.stream, prepared=arguments.prepared
+    )
     for role, address in arguments.data.items():
         struct.data[role] = address
     return struct

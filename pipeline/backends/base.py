@@ -1,13 +1,39 @@
 """The Python mirror of kernels/abi.h."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from pipeline.errors import BuildFailed
 from pipeline.problem import Precision, Problem, Role
 
 Launch = Callable[[], object]
+
+# All that a plan's `prepare` step is shown. Without A it cannot work out a result.
+PREPARED_ROLES = (
+    *(Role.B, Role.BIAS),
+    *(Role.SCALE_A, Role.SCALE_B, Role.TENSOR_SCALE_A, Role.TENSOR_SCALE_B),
+)
+
+
+class ReturningLaunch(ABC):
+    """A launch that allocates its own output. Only the call is timed."""
+
+    @abstractmethod
+    def __call__(self) -> None: ...
+
+    @abstractmethod
+    def collect(self) -> None:
+        """Copy the call's result into D."""
+
+    @abstractmethod
+    def discard(self) -> None:
+        """Spoil the result and let go of it, so that no later call is handed a right answer."""
+
+
+class PlanAgain(Exception):
+    """A first launch failed, and the backend has another way to try."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +43,8 @@ class Arguments:
     data: Mapping[Role, int]
     workspace: int
     stream: int
+    prepared: Any = None  # what the plan's `prepare` step made of these weights
+    owner: object = None  # the addresses stay valid for as long as this is held
 
 
 @dataclass(frozen=True)
@@ -26,11 +54,19 @@ class Plan:
     workspace_bytes: int = 0
     route: Callable[[Arguments], str | None] = lambda arguments: None
     timeline: Callable[[Arguments], str | None] = lambda arguments: None
+    # Untimed, for each copy of the weights. It gets `prepared_bytes` of memory at `prepared`.
+    prepare: Callable[[Arguments], object] | None = None
+    prepared_bytes: int = 0
+    updates_output: bool = False  # it finds C in D, as in BLAS
 
 
 class Backend(Protocol):
     """Both methods raise Unsupported with the reason. A Python backend's module makes one in
-    `load(device, options)`."""
+    `load(device, options)`.
+
+    One that compiles on demand may add `compile_variants(problem, variants)`, which the tuner
+    calls first, so that they can be built side by side.
+    """
 
     version: str  # of the library behind it, if any
     capturable: bool  # whether a graph can record its launches

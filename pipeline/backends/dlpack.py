@@ -62,6 +62,7 @@ class DeviceArray:
     dtype: np.dtype
     device: tuple[int, int]  # DLPack's device type, and the ordinal
     stream: int  # the one to launch on
+    owner: object = None
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device

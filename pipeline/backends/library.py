@@ -37,6 +37,19 @@ class LibraryPlan:
         self.workspace_bytes: int = planned.workspace_bytes
         self.precision = Precision(*(getattr(planned.precision, f.name) for f in fields(Precision)))
 
+    @property
+    def prepared_bytes(self) -> int:
+        """0 for a plan that has no `prepare` step."""
+        if not hasattr(self._library, "gemm_prepare"):
+            return 0
+        self._library.gemm_prepared_bytes.restype = ctypes.c_int64
+        return int(self._library.gemm_prepared_bytes(self.handle))
+
+    def prepare(self, arguments: Arguments) -> object:
+        struct = byref(abi.c_arguments(arguments))
+        _raise(self._library.gemm_prepare(self.handle, struct, self.reply), self.reply)
+        return arguments.prepared
+
     def bind(self, arguments: Arguments) -> Launch:
         struct = byref(abi.c_arguments(arguments))
         return lambda: self.launch(struct)
@@ -65,6 +78,10 @@ class LibraryBackend:
     def __init__(self, library: ctypes.CDLL, options: Mapping[str, object]) -> None:
         if missing := [name for name in REQUIRED if not hasattr(library, name)]:
             raise BuildFailed(f"it exports gemm_launch, but not {', '.join(missing)}")
+        if hasattr(library, "gemm_prepare") != hasattr(library, "gemm_prepared_bytes"):
+            raise BuildFailed(
+                "it must export both gemm_prepare and gemm_prepared_bytes, or neither"
+            )
         self._library = library
         self._options = "".join(
             f"{key}={int(value) if isinstance(value, bool) else value}\n"
@@ -88,4 +105,8 @@ class LibraryBackend:
 
     def plan(self, problem: Problem, variant: str) -> Plan:
         own = self.own_plan(problem, variant)
-        return Plan(own.precision, own.bind, own.workspace_bytes, own.route, own.timeline)
+        return Plan(
+            *(own.precision, own.bind, own.workspace_bytes, own.route, own.timeline),
+            prepare=own.prepare if own.prepared_bytes else None,
+            prepared_bytes=own.prepared_bytes,
+        )

@@ -9,7 +9,7 @@ from pipeline.backends.base import declared_precision
 from pipeline.backends.python_function import PythonBackend
 from pipeline.backends.views import Wrap
 from pipeline.errors import BuildFailed
-from pipeline.problem.gemm import short_hash
+from pipeline.identity import short_hash
 
 
 def load_python_file(path: Path, function: str, wrap: Wrap) -> PythonBackend:

@@ -1,5 +1,6 @@
 """A problem's tensors as the arrays that a Python kernel receives."""
 
+import ctypes
 import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,7 +11,6 @@ from numpy.lib.stride_tricks import as_strided
 
 from pipeline.backends.dlpack import DEVICE_TYPES, DeviceArray
 from pipeline.devices.base import Device
-from pipeline.devices.cpu import host_bytes
 from pipeline.errors import Unsupported
 from pipeline.formats import FORMATS
 from pipeline.numerics.codec import value_type
@@ -30,12 +30,13 @@ class View:
     strides: tuple[int, ...]
     dtype: np.dtype
     size_bytes: int
+    owner: object = None  # its arrays hold this, so one that a kernel keeps stays safe to touch
 
 
 Wrap = Callable[[View], Any]
 
 
-def view_of(problem: Problem, role: Role, address: int) -> View:
+def view_of(problem: Problem, role: Role, address: int, owner: object = None) -> View:
     tensor = problem.tensors[role]
     shape, strides, dtype = list(tensor.shape), list(tensor.strides), value_type(tensor.format)
     if (per_byte := 8 // FORMATS[tensor.format].bits) > 1:
@@ -46,11 +47,17 @@ def view_of(problem: Problem, role: Role, address: int) -> View:
     keep = [by_group or (problem.batch > 1 and role not in UNBATCHED), role not in VECTORS, True]
     axes = [axis for axis in range(3) if keep[axis]]
     kept_shape, kept_strides = (tuple(each[axis] for axis in axes) for each in (shape, strides))
-    return View(address, kept_shape, kept_strides, dtype, tensor.stored_bytes)
+    return View(address, kept_shape, kept_strides, dtype, tensor.stored_bytes, owner)
+
+
+def _host_bytes(view: View) -> np.ndarray:
+    memory: Any = (ctypes.c_uint8 * view.size_bytes).from_address(view.address)
+    memory.owner = view.owner
+    return np.frombuffer(memory, np.uint8)
 
 
 def as_numpy(view: View) -> np.ndarray:
-    flat = host_bytes(view.address, view.size_bytes).view(f"u{view.dtype.itemsize}")
+    flat = _host_bytes(view).view(f"u{view.dtype.itemsize}")
     strides = [step * view.dtype.itemsize for step in view.strides]
     return as_strided(flat, view.shape, strides).view(view.dtype)
 
@@ -58,7 +65,7 @@ def as_numpy(view: View) -> np.ndarray:
 def dlpack_wrapper(device: Device) -> Wrap:
     place = (DEVICE_TYPES[device.info.kind], device.ordinal)
     return lambda view: DeviceArray(
-        view.address, view.shape, view.strides, view.dtype, place, device.stream
+        view.address, view.shape, view.strides, view.dtype, place, device.stream, view.owner
     )
 
 
@@ -78,8 +85,9 @@ def torch_wrapper(device: Device) -> Wrap:
     def wrap(view: View) -> Any:
         # As bytes, because torch's DLPack import knows fewer types than torch does.
         raw = replace(view, shape=(view.size_bytes,), strides=(1,), dtype=np.dtype(np.uint8))
-        typed = torch.from_dlpack(export(raw)).view(getattr(torch, view.dtype.name))
-        return typed.as_strided(view.shape, view.strides)
+        flat = torch.from_dlpack(export(raw))
+        flat.untyped_storage().owner = view.owner
+        return flat.view(getattr(torch, view.dtype.name)).as_strided(view.shape, view.strides)
 
     return wrap
 

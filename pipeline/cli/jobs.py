@@ -1,13 +1,13 @@
 """From each point of a sweep to the jobs that a manifest holds."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from pipeline.cli.composer import Composer, is_measuring, key_of
 from pipeline.engine.process.supervisor import Workers
+from pipeline.identity import identity, short_hash
 from pipeline.planning.cases import SHARED, CasePlanner
 from pipeline.planning.jobs import jobs_for
 from pipeline.planning.shapes import require_few
-from pipeline.problem.gemm import short_hash
 from pipeline.records.folder import settings_key
 from pipeline.settings import Job
 
@@ -44,7 +44,7 @@ def _rivals_together(jobs: list[Job]) -> list[Job]:
     """`-m backend=a,b` becomes one job, in which both meet the baseline on the same buffers."""
     joined: dict[str, list[Job]] = {}
     for job in jobs:
-        rest = asdict(replace(job.settings, backends=job.settings.backends[:1]))
+        rest = identity(replace(job.settings, backends=job.settings.backends[:1]))
         alike = joined.setdefault(short_hash([rest, [each.id for each in job.cases]]), [])
         for index, earlier in enumerate(alike):
             specs = {spec.name: spec for spec in earlier.settings.backends}

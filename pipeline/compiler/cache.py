@@ -18,7 +18,7 @@ from pipeline.compiler.sources import source_digest
 from pipeline.compiler.toolchain import Toolchain
 from pipeline.errors import BuildFailed
 from pipeline.files import cache_folder, replacing, write_text
-from pipeline.problem.gemm import short_hash
+from pipeline.identity import short_hash
 
 CACHE_VERSION = 1
 COMPILE_TIMEOUT_S = 1800

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pipeline import DATA_ROOT, KERNELS, PACKAGE, __version__
 from pipeline.devices.cpu import processor_name
-from pipeline.problem.gemm import short_hash
+from pipeline.identity import short_hash
 from pipeline.records.device import DeviceInfo
 
 PACKAGES = ("numpy", "ml_dtypes", "numba", "numba-cuda", "nvidia-cublas", "torch", "triton")

@@ -1,37 +1,30 @@
-"""Measuring one case in the worker: load, tune, screen and time all its backends together."""
+"""Measuring one case on its device: load, tune, screen and time all its backends together."""
 
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 from pipeline.backends.base import Backend
 from pipeline.backends.loading import BuiltBackend, import_frameworks
 from pipeline.devices.base import Launching
 from pipeline.engine.checking.judge import Judge
 from pipeline.engine.checking.limits import impossible_tflops
-from pipeline.engine.checking.screening import screen
+from pipeline.engine.checking.screening import screen, screen_variants
+from pipeline.engine.execution.blame import BUILT_IN_PLANNING_S, Retired, attempt
 from pipeline.engine.execution.buffers import Buffers
-from pipeline.engine.execution.contender import (
-    BUILT_IN_PLANNING_S,
-    Contender,
-    LoadedCase,
-    Retired,
-    attempt,
-)
+from pipeline.engine.execution.contender import Contender, LoadedCase
 from pipeline.engine.session import Session
 from pipeline.engine.task import CaseTask, options_for
 from pipeline.engine.timing.samples import typical_us
 from pipeline.engine.timing.timer import Timer
 from pipeline.engine.timing.turns import count_slots
-from pipeline.engine.tuning import tuner
 from pipeline.engine.tuning.cache import entry_path
+from pipeline.engine.tuning.tuner import Tuner, list_variants
 from pipeline.errors import BuildFailed, Unsupported
 from pipeline.formats import FORMATS
 from pipeline.numerics.input_set import InputSet
 from pipeline.numerics.timed_set import timed_set
 from pipeline.problem import Case, Dtype, Request, make_problem
 from pipeline.records.runs import Finding, Measurement
-from pipeline.settings import Search
 
 LEAST_IMPORT_S = 15  # a kernel's own imports may take longer than it is allowed to run
 
@@ -42,12 +35,12 @@ def measure_case(
     """All the measurements; or just one that failed, and then the worker must be replaced."""
     cleanup = ExitStack()
     try:
-        measurements = _CaseRun(session, task, cleanup).run(timed)
+        return _CaseRun(session, task, cleanup).run(timed)
     except Retired as retired:
-        cleanup.pop_all()  # the device may be past freeing anything
+        session.leftovers.push(cleanup.pop_all())  # freeing could hang a worker that must go anyway
         return retired.record
-    cleanup.close()
-    return measurements
+    finally:
+        cleanup.close()
 
 
 class _CaseRun:
@@ -56,7 +49,11 @@ class _CaseRun:
         self._settings, self._device = task.settings, session.device
         self._records = {record.key: record for record in task.finished}
         self._contenders: list[Contender] = []
-        self._winners: list[tuple[Contender, Search, Path | None]] = []
+        self._tuners: list[Tuner] = []
+        self._judge: Judge | None = None
+        if task.settings.validate:
+            reference = session.reference(task.settings.reference)
+            self._judge = Judge(reference, task.folder, task.keep_outputs)
         self._loaded: dict[str, tuple[BuiltBackend, Backend]] = {}
 
     def run(self, timed: InputSet) -> list[Measurement]:
@@ -68,20 +65,19 @@ class _CaseRun:
         for name, (built, backend) in self._loaded.items():
             if self._records[name].stopped is None:
                 self._enter(self._records[name], built, backend, loaded)
-        self._enter_stand_in()
+        if task.is_timed:
+            self._enter_stand_in()
 
-        judge = None
-        if settings.validate:
-            reference = self._session.reference(settings.reference)
-            judge = Judge(reference, task.folder, task.keep_outputs)
-            screen(self._contenders, judge)
+        if self._judge:
+            screen(self._contenders, self._judge)
         timeable = [each for each in self._contenders if not each.record.simulated]
         # Each case has its own order of turns, so that no rival always meets the same moment.
-        Timer(settings.timing, judge, task.case.id).time(timeable)
+        timer = Timer(settings.timing, self._judge, task.case.id)
+        (timer.time if task.is_timed else timer.repeat_untimed)(timeable)
         for contender in self._contenders:
             self._conclude(contender)
-        for contender, search, cache in self._winners:
-            tuner.remember_winner(contender, settings.tune, search, cache)
+        for tuner in self._tuners:
+            tuner.remember()
         return list(self._records.values())
 
     def _load(self, built: BuiltBackend) -> None:
@@ -106,7 +102,8 @@ class _CaseRun:
 
     def _load_case(self, case: Case, timed: InputSet) -> LoadedCase:
         has_users = any(built.spec.is_users for built, _ in self._loaded.values())
-        slots = count_slots(self._device, case.problem, self._settings.timing, has_users)
+        timing = self._settings.timing if self._task.is_timed else None
+        slots = count_slots(self._device, case.problem, timing, has_users)
         buffers = Buffers(self._device, case.problem, *slots)
         self._cleanup.callback(buffers.close)
         return LoadedCase(case, timed, buffers)
@@ -133,7 +130,8 @@ class _CaseRun:
             declared=built.target.precision,
         )
         self._cleanup.callback(contender.release)
-        search = "first" if record.simulated else spec.search or settings.tune.search
+        is_raced = self._task.is_timed and not record.simulated
+        search = (spec.search or settings.tune.search) if is_raced else "first"
         options, problem = options_for(spec, settings), loaded.case.problem
         cache = None
         if settings.tune.cache:
@@ -143,8 +141,12 @@ class _CaseRun:
             if spec.variant:
                 contender.use(spec.variant)
             else:
-                tuner.choose_variant(contender, settings.tune, search, cache)
-                self._winners.append((contender, search, cache))
+                variants = list_variants(contender)
+                if spec.is_users and self._judge and len(variants) > 1:
+                    variants = screen_variants(contender, variants, self._judge)
+                if contender.is_running:
+                    self._tuners.append(tuner := Tuner(contender, settings.tune, search, cache))
+                    tuner.choose(variants)
         except Unsupported as error:
             contender.refuse(error)
             record.variant = None
@@ -178,9 +180,9 @@ class _CaseRun:
 
     def _conclude(self, contender: Contender) -> None:
         record, settings, problem = contender.record, self._settings, contender.loaded.case.problem
-        if contender.is_running and contender.has_launched:
+        if contender.is_running and contender.planned.has_launched:
             with contender.attempt("describing its route"):
-                record.route = contender.plan.route(contender.arguments(0))
+                record.route = contender.plan.route(contender.planned.arguments(0))
         if not (contender.is_running and record.samples_us and settings.validate):
             return
         limit = impossible_tflops(settings.hw, self._device.info, problem, contender.plan.precision)

@@ -1,6 +1,7 @@
 """What a worker keeps from one case to the next: its device and the kernels it has loaded."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import cached_property
 
 from pipeline.backends.base import Backend
@@ -11,14 +12,15 @@ from pipeline.devices.gpu import Gpu
 from pipeline.engine.checking.gpu_reference import GpuReference
 from pipeline.engine.process.activity import ActivityBoard
 from pipeline.errors import UsageError
+from pipeline.identity import short_hash
 from pipeline.numerics.reference import Reference, cpu_reference
-from pipeline.problem.gemm import short_hash
 from pipeline.records.device import DeviceInfo
 
 
 class Session:
     def __init__(self, request: DeviceRequest, board: ActivityBoard) -> None:
         self._request, self.board = request, board
+        self.leftovers = ExitStack()  # the memory of cases that a failed kernel cut short
         self._backends: dict[str, Backend] = {}
 
     @cached_property

@@ -1,22 +1,16 @@
 """One matrix multiply, and one set of inputs for it."""
 
-import hashlib
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 from pipeline.formats import FORMATS
+from pipeline.identity import identity, short_hash
 from pipeline.problem.dtypes import SCALINGS, Accumulator, ScaleRule, Scaling
 from pipeline.problem.epilogues import EPILOGUES, Activation
 from pipeline.problem.tensors import OUTPUT_ROLES, Role, Tensor, ceil_div
 
 Init = Literal["normal", "uniform", "pattern", "ones", "zeros", "outliers"]
-
-
-def short_hash(value: object) -> str:
-    """A stable name for anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -156,4 +150,4 @@ class Case:
 
     @cached_property
     def id(self) -> str:
-        return short_hash(asdict(self))
+        return short_hash(identity(self))

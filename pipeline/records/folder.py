@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from pipeline.errors import UsageError
 from pipeline.files import write_text
-from pipeline.problem.gemm import short_hash
+from pipeline.identity import identity, short_hash
 from pipeline.records.results import require_schema
 from pipeline.records.runs import Manifest, Run, Verdicts
 from pipeline.settings import Settings
@@ -53,7 +53,7 @@ def read_manifest(out: Path) -> Manifest | None:
 
 
 def settings_key(settings: Settings) -> str:
-    fields = asdict(settings)
+    fields = identity(settings)
     del fields["reference"], fields["metric_names"]  # neither changes what is measured
     return short_hash(fields)
 

@@ -120,6 +120,7 @@ class Result(Outcome, CaseRow):
     route: str | None = None
     precision: str | None = None  # where the variant declares less than full precision
     workspace_bytes: int | None = None
+    prepared: bool = False  # its weights went through an untimed `prepare` step
     build: str | None = None
 
     timing: str  # the mode

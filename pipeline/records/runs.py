@@ -46,6 +46,7 @@ class Measurement:
     backend: str
     stopped: Status | None = None  # why it did not finish, if it did not
     reason: str | None = None
+    remarks: list[str] = field(default_factory=list)  # further lines of its row's reason
     stand_in: bool = False  # the baseline's bf16 run, in place of a dtype that it refused
     simulated: bool = False
     build: str | None = None
@@ -54,6 +55,7 @@ class Measurement:
     route: str | None = None
     precision: Precision | None = None
     workspace_bytes: int | None = None
+    prepared: bool = False
     candidates: list[Candidate] = field(default_factory=list)
     finding: Finding | None = None  # the first failure, or else the timed set's errors
     kept_tensors: str | None = None  # the folder with the inputs and outputs that failed

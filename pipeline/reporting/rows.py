@@ -7,8 +7,8 @@ from typing import Any
 
 from pipeline.engine.checking.limits import peak_tflops
 from pipeline.engine.timing import samples
+from pipeline.identity import short_hash
 from pipeline.problem import Problem
-from pipeline.problem.gemm import short_hash
 from pipeline.records.cases import case_fields
 from pipeline.records.results import FAILED, Result, Status
 from pipeline.records.runs import Finding, Measurement, Run, Verdicts
@@ -50,9 +50,8 @@ def case_rows(
             "id": short_hash([run.id, record.backend]),
             "backend": record.backend,
             "status": status,
-            "reason": record.reason
-            if record.stopped
-            else (finding and finding.reason) or record.reason,
+            "reason": _reason(record, finding),
+            "prepared": record.prepared,
             "simulated": record.simulated and status != "unsupported",
             "environment": run.environment | record.versions,
             "artifacts": {name: str(inside / path) for name, path in record.artifacts.items()},
@@ -87,6 +86,11 @@ def _status(record: Measurement, finding: Finding | None) -> Status:
     if record.stopped:
         return record.stopped
     return "unchecked" if finding is None else "wrong" if finding.reason else "ok"
+
+
+def _reason(record: Measurement, finding: Finding | None) -> str | None:
+    first = finding.reason if finding and finding.reason and not record.stopped else record.reason
+    return "\n".join(filter(None, (first, *record.remarks))) or None
 
 
 def _has_speed(record: Measurement, finding: Finding | None) -> bool:

@@ -10,8 +10,8 @@ from pipeline.engine.process.runner import WorkerLost
 from pipeline.engine.process.supervisor import Worker
 from pipeline.engine.session import Session
 from pipeline.errors import KernelError, UsageError
+from pipeline.identity import short_hash
 from pipeline.probes import ProbeSettings
-from pipeline.problem.gemm import short_hash
 from pipeline.records.folder import CaseFolder, adapter
 from pipeline.records.results import RESULTS_FILE, ProbeResult, write_results
 from pipeline.records.runs import Run, now

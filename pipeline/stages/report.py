@@ -8,7 +8,7 @@ from rich.console import Console
 
 from pipeline.errors import UsageError
 from pipeline.files import replacing
-from pipeline.problem.gemm import short_hash
+from pipeline.identity import short_hash
 from pipeline.records.folder import PROBE_CASE, CaseFolder, read_manifest
 from pipeline.records.results import RESULTS_FILE, Result, Row, read_results, write_results
 from pipeline.records.runs import Manifest

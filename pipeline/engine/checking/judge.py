@@ -5,6 +5,8 @@ from pathlib import Path
 
 from pipeline.engine.execution.batch import Observation
 from pipeline.engine.execution.contender import Contender
+from pipeline.engine.execution.disguise import with_changed_a
+from pipeline.identity import short_hash
 from pipeline.numerics.bounds import needs_squares
 from pipeline.numerics.check import check
 from pipeline.numerics.input_set import TIMED, InputSet
@@ -12,10 +14,9 @@ from pipeline.numerics.reference import Reference
 from pipeline.numerics.storage import Stored
 from pipeline.numerics.tensor_files import save_tensors
 from pipeline.problem import Activation, Role
-from pipeline.problem.gemm import short_hash
 from pipeline.records.runs import Finding, Measurement
 
-# A kernel whose bits differ on every launch gets one output a batch checked, and this much more.
+# Where the bits differ on every launch, one output a batch is checked, and this much more.
 EXTRA_CHECKING_S = 0.05
 LATE_WRITER_WAIT_S = 0.05
 
@@ -46,12 +47,14 @@ class Judge:
             return Finding("it changed its inputs, or wrote to the memory around them")
         record, standard, deadline = contender.record, _standard(contender, inputs), None
         for slot, checksum in reversed(seen.checksums.items()):
-            key = (standard, checksum)
+            mask = seen.changed_a.get(slot)
+            key = (standard, mask, checksum)
             must_save = self._keep_outputs and inputs.name == TIMED and not record.finding
             if key not in self._passed or must_save:
                 if deadline and time.monotonic() > deadline:
                     continue
-                finding = self._examine(contender, inputs, slot, checksum)
+                given = with_changed_a(inputs, mask) if mask else inputs
+                finding = self._examine(contender, given, slot, checksum)
                 if finding.reason:
                     return finding
                 self._passed[key] = finding
@@ -60,10 +63,11 @@ class Judge:
                 record.finding = record.finding or self._passed[key]
         return None
 
-    def count_passed(self, contender: Contender, checksums: list[int]) -> int:
+    def count_passed(self, contender: Contender, seen: Observation, slots: list[int]) -> int:
         """Of these outputs on the timed inputs."""
         standard = _standard(contender, contender.loaded.timed)
-        return sum((standard, checksum) in self._passed for checksum in checksums)
+        keys = ((standard, seen.changed_a.get(slot), seen.checksums[slot]) for slot in slots)
+        return sum(key in self._passed for key in keys)
 
     def _examine(self, contender: Contender, inputs: InputSet, slot: int, checksum: int) -> Finding:
         buffers, record = contender.loaded.buffers, contender.record
@@ -94,7 +98,7 @@ class Judge:
     ) -> None:
         if self._folder is None:
             return
-        name = f"failed-{tensors_name(record)}"
+        name = f"failed-{short_hash([record.key, record.variant])[:8]}"
         save_tensors(self._folder / name, inputs.stored | outputs)
         record.kept_tensors = name
 

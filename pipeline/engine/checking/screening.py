@@ -7,9 +7,11 @@ from dataclasses import replace
 from pipeline.engine.checking.judge import Judge
 from pipeline.engine.execution.batch import Batch, run_batch
 from pipeline.engine.execution.contender import Contender
+from pipeline.engine.execution.disguise import varies_product
 from pipeline.errors import Unsupported
 from pipeline.numerics.exact_sets import TWIN_SETS, exact_set, room_for, set_names
 from pipeline.numerics.input_set import InputSet
+from pipeline.records.results import Candidate
 from pipeline.records.runs import Finding
 
 
@@ -18,15 +20,60 @@ def screen(contenders: list[Contender], judge: Judge) -> None:
     pending = [each for each in contenders if each.is_running]
     while pending:
         failed: dict[Contender, Finding] = {}
-        for inputs, takers in _input_sets(pending):
-            for contender in takers:
-                if contender.is_running and contender not in failed:
-                    if finding := _try(contender, inputs, judge):
-                        failed[contender] = finding
-                    if finding and not contender.next_variants:
-                        _mark_dropped(contender, finding)
-                        contender.fail(finding)
+        for contender, finding in faults(pending, judge):
+            failed[contender] = finding
+            if not contender.next_variants:
+                _mark_dropped(contender, finding)
+                contender.fail(finding)
         pending = [each for each, finding in failed.items() if _take_next(each, finding)]
+
+
+def screen_variants(contender: Contender, variants: list[str], judge: Judge) -> list[str]:
+    """Every variant of a user's kernel is held to the checks, and one that is wrong fails it.
+
+    Returns them with those that refuse the problem last.
+    """
+    copies = []
+    for variant in variants:
+        copy = replace(contender, record=replace(contender.record), next_variants=variants)
+        try:
+            copy.use(variant)
+        except Unsupported as error:
+            copy.refuse(error)
+        copies.append(copy)
+    try:
+        found = dict(faults([each for each in copies if each.is_running], judge))
+    finally:
+        for copy in copies:
+            copy.release()
+    if wrong := [each for each in copies if each in found]:
+        record, first = contender.record, wrong[0].record
+        record.variant, record.precision = first.variant, first.precision
+        record.kept_tensors = first.kept_tensors
+        record.candidates = [
+            Candidate(str(each.record.variant), f"wrong: {found[each].reason}") for each in wrong
+        ]
+        if others := [str(each.record.variant) for each in wrong[1:]]:
+            record.remarks.append(f"Also wrong: {', '.join(others)}.")
+        if len(wrong) < len(variants):
+            record.remarks.append("To time one variant by itself, pin it with variant=NAME.")
+        finding = found[wrong[0]]
+        contender.fail(replace(finding, reason=f"variant {first.variant}: {finding.reason}"))
+    refused = {each.record.variant for each in copies if not each.is_running}
+    return sorted(variants, key=refused.__contains__)
+
+
+def faults(contenders: list[Contender], judge: Judge) -> Iterator[tuple[Contender, Finding]]:
+    """The first fault of each, as it is found."""
+    failed = set()
+    for inputs, takers in _input_sets(contenders):
+        for contender in takers:
+            is_due = contender.is_running and contender not in failed
+            if is_due and (finding := _try(contender, inputs, judge)):
+                failed.add(contender)
+                yield contender, finding
+        if all(each in failed or not each.is_running for each in contenders):
+            return
 
 
 def _input_sets(contenders: list[Contender]) -> Iterator[tuple[InputSet, list[Contender]]]:
@@ -49,7 +96,12 @@ def _input_sets(contenders: list[Contender]) -> Iterator[tuple[InputSet, list[Co
 def _try(contender: Contender, inputs: InputSet, judge: Judge) -> Finding | None:
     contender.loaded.buffers.load(inputs, everywhere=False)
     try:
-        return judge.find_fault(contender, inputs, run_batch(contender, Batch()))
+        fault = judge.find_fault(contender, inputs, run_batch(contender, Batch()))
+        if not fault and inputs is contender.loaded.timed and varies_product(contender):
+            # The same prepared weights must serve another A.
+            seen = run_batch(contender, Batch(may_change_product=True))
+            fault = judge.find_fault(contender, inputs, seen)
+        return fault
     except Unsupported as error:
         contender.refuse(error)
         return None

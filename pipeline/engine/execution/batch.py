@@ -5,18 +5,15 @@ launch from a timed one. In stream order: poison the outputs, launch, and hash e
 input at once. Work that started early or is not finished by then leaves the wrong hash.
 """
 
-import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from time import perf_counter_ns
 
+from pipeline.backends.base import PlanAgain, ReturningLaunch
 from pipeline.devices.base import GateBypassed, Launching, Step
-from pipeline.engine.execution.buffers import Buffers
 from pipeline.engine.execution.contender import Contender
-from pipeline.numerics.exact_sets import TWIN_SETS
-from pipeline.problem import Role
-
-_MASKS = random.Random(0)
+from pipeline.engine.execution.disguise import Disguise, disguise_for
+from pipeline.errors import Unsupported
 
 
 @dataclass(frozen=True)
@@ -27,6 +24,7 @@ class Batch:
     flush: bool = False
     replays: int = 0  # if any: a graph of `timed` launches runs so often untimed, then timed
     host_clock: bool = False
+    may_change_product: bool = False  # the only way to disguise the inputs of prepared weights
 
     @property
     def slots(self) -> range:
@@ -38,38 +36,70 @@ class Observation:
     time_us: float  # of one launch
     checksums: dict[int, int]  # of the outputs, by slot
     inputs_changed: bool
+    changed_a: dict[int, int]  # by slot, the mask of A's columns that only this launch saw negated
+
+
+def warm_up(contender: Contender) -> None:
+    """Loading code and compiling wait for the device, which a graph or the gate forbids.
+
+    Raises Unsupported if the kernel declines only when called.
+    """
+    while not contender.planned.has_launched:
+        try:
+            if contender.loaded.buffers.loaded is None:
+                contender.loaded.buffers.load(contender.loaded.timed, everywhere=False)
+            _prepare(contender, range(1))
+            with contender.attempt("launching for the first time"):
+                launch = contender.planned.launch(0)
+                launch()
+                if isinstance(launch, ReturningLaunch):
+                    launch.discard()
+                contender.device.synchronize()
+        except PlanAgain:
+            contender.use(str(contender.record.variant))
+        else:
+            contender.planned.has_launched = True
+            contender.planned.unbind()  # a first launch may be wrapped in checks that take time
 
 
 def run_batch(contender: Contender, batch: Batch) -> Observation:
     """Raises Unsupported if the kernel declines only when called."""
-    buffers, device = contender.loaded.buffers, contender.loaded.buffers.device
-    if not contender.has_launched:
-        # Loading code and compiling wait for the device, which a graph or the gate forbids.
-        with contender.attempt("launching for the first time"):
-            contender.launch(0)()
-            device.synchronize()
+    warm_up(contender)
+    _prepare(contender, batch.slots)
+    buffers, device, planned = contender.loaded.buffers, contender.device, contender.planned
+    disguise = disguise_for(contender, batch.slots, batch.may_change_product)
     launches = len(batch.slots) * max(1, 2 * batch.replays)
     with contender.attempt("launching", launches), device.range(contender.record.key):
         try:
-            elapsed_us, sums = _run(contender, batch)
+            elapsed_us, sums = _run(contender, batch, disguise)
         except GateBypassed:
             contender.launching = "direct"  # it waits for the GPU, and is timed with that wait
             device.synchronize()
-            elapsed_us, sums = _run(contender, batch)
-    count = len(batch.slots)
-    changed = any(each != buffers.pristine for each in sums[count:])
+            elapsed_us, sums = _run(contender, batch, disguise)
+    changed = any(each != buffers.pristine for each in sums[len(batch.slots) :])
     if changed:
         buffers.loaded = None
     time_us = elapsed_us / (batch.timed * max(1, batch.replays))
-    contender.estimate_us = time_us if batch.timed > 1 else min(contender.estimate_us, time_us)
-    return Observation(time_us, dict(zip(batch.slots, sums, strict=False)), changed)
+    planned.estimate_us = time_us if batch.timed > 1 else min(planned.estimate_us, time_us)
+    checksums = dict(zip(batch.slots, sums, strict=False))
+    return Observation(time_us, checksums, changed, disguise.changed_a)
 
 
-def _run(contender: Contender, batch: Batch) -> tuple[float, list[int]]:
-    buffers, device, slots = contender.loaded.buffers, contender.loaded.buffers.device, batch.slots
-    launches = [contender.launch(slot) for slot in slots]
+def _prepare(contender: Contender, slots: range) -> None:
+    for slot in contender.planned.unprepared(slots):
+        with contender.attempt("preparing its weights"):
+            contender.planned.prepare(slot)
+            contender.device.synchronize()
+
+
+def _run(contender: Contender, batch: Batch, disguise: Disguise) -> tuple[float, list[int]]:
+    buffers, device, slots = contender.loaded.buffers, contender.device, batch.slots
+    launches = [contender.planned.launch(slot) for slot in slots]
+    returning = [each for each in launches if isinstance(each, ReturningLaunch)]
     lead, timed = launches[: batch.lead], launches[batch.lead :]
     launching: Launching = contender.launching
+    if returning and launching == "graph":
+        raise Unsupported("a graph cannot replay a function that allocates: use timing.launch=gate")
     if batch.replays:
         lead = timed = [_recorded(contender, batch.timed, launches)] * batch.replays
     if batch.replays or batch.host_clock:
@@ -82,20 +112,23 @@ def _run(contender: Contender, batch: Batch) -> tuple[float, list[int]]:
         host_ns.append(perf_counter_ns())
 
     start, stop = (read_host_clock if batch.host_clock else partial(device.mark, i) for i in (0, 1))
-    negate_a, negate_b = _disguise(buffers, slots) if contender.is_users else ([], [])
     steps: list[Step] = [
-        *negate_b,
+        *disguise.late,
         partial(buffers.poison, slots),
-        *[device.flush_cache] * batch.flush,
+        *contender.planned.output_fillers(slots),
+        *([device.flush_cache] if batch.flush else []),
+        *(*lead, start, *timed, stop),
+        *(each.collect for each in reversed(returning)),
+        partial(buffers.checksum_outputs, slots),
+        *(each.discard for each in returning),
+        *(*disguise.early, *disguise.late),
+        partial(buffers.checksum_inputs, slots),
     ]
-    steps += [*lead, start, *timed, stop, partial(buffers.checksum_outputs, slots)]
-    steps += [*negate_a, *negate_b, partial(buffers.checksum_inputs, slots)]
-
-    if launching == "graph" and not negate_a:
+    if launching == "graph" and not disguise.late:
         enqueue = _recorded(contender, batch, steps)
     else:
         enqueue = device.sequence(steps, launching)
-    for step in negate_a:
+    for step in disguise.early:
         step()
     try:
         enqueue()
@@ -109,33 +142,7 @@ def _run(contender: Contender, batch: Batch) -> tuple[float, list[int]]:
 
 
 def _recorded(contender: Contender, key: object, steps: list[Step]) -> Step:
-    if key not in contender.sequences:
-        contender.sequences[key] = contender.loaded.buffers.device.sequence(steps, "graph")
-    return contender.sequences[key]
-
-
-def _disguise(buffers: Buffers, slots: range) -> tuple[list[Step], list[Step]]:
-    """Steps that negate some columns of A, and steps that negate the same rows of B.
-
-    Together they change no product, yet every launch meets inputs that it has never seen, so a
-    stored result is of no use. B's half runs on our stream just before the launches: a kernel
-    that reads its inputs earlier, from another stream, reads a wrong pair.
-    """
-    # The twins must differ from `signs` in one element and no more.
-    if not (buffers.loaded and buffers.loaded.can_negate) or buffers.loaded.name in (
-        "signs",
-        *TWIN_SETS,
-    ):
-        return [], []
-    a, b = buffers.problem.tensors[Role.A], buffers.problem.tensors[Role.B]
-    b_transposed = replace(b, rows=b.cols, cols=b.rows, column_major=not b.column_major)
-    width = min(a.cols, 32)
-    masks = {slot: _MASKS.randrange(1, 1 << width) for slot in buffers.used_inputs(slots)}
-    negate_a, negate_b = (
-        [
-            partial(buffers.device.negate_columns, buffers.address(role, slot), tensor, mask)
-            for slot, mask in masks.items()
-        ]
-        for role, tensor in ((Role.A, a), (Role.B, b_transposed))
-    )
-    return [*negate_a], [*negate_b]
+    graphs = contender.planned.graphs
+    if key not in graphs:
+        graphs[key] = contender.device.sequence(steps, "graph")
+    return graphs[key]

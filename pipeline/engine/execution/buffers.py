@@ -12,6 +12,7 @@ import numpy as np
 
 from pipeline.backends.base import Arguments
 from pipeline.devices.base import ALIGNMENT, Device
+from pipeline.engine.execution.allocation import Allocation
 from pipeline.formats import FORMATS
 from pipeline.numerics.input_set import InputSet
 from pipeline.numerics.storage import POISON, Stored
@@ -47,22 +48,18 @@ def slot_bytes(problem: Problem) -> tuple[int, int]:
 
 class Buffers:
     def __init__(self, device: Device, problem: Problem, slots: int, input_slots: int) -> None:
-        self.device, self.problem, self.slots, self.input_slots = (
-            device,
-            problem,
-            slots,
-            input_slots,
-        )
+        self.device, self.problem = device, problem
+        self.slots, self.input_slots = slots, input_slots
         self._in, self._out = SlotLayout.of(problem.inputs), SlotLayout.of(problem.outputs)
-        self._inputs = device.allocate(input_slots * self._in.size_bytes)
-        self._outputs = device.allocate(slots * self._out.size_bytes)
+        sizes_bytes = input_slots * self._in.size_bytes, slots * self._out.size_bytes
+        self._memory = [Allocation(device, size) for size in sizes_bytes]
+        self._inputs, self._outputs = (each.address for each in self._memory)
         self.loaded: InputSet | None = None
         self._loaded_slots = self._cursor = 0
         self.pristine = 0  # the checksum of an input slot as it was loaded
 
     def close(self) -> None:
-        self.device.free(self._inputs)
-        self.device.free(self._outputs)
+        self._memory = []
 
     @property
     def rotation_bytes(self) -> int:
@@ -96,7 +93,7 @@ class Buffers:
 
     def arguments(self, slot: int, workspace: int) -> Arguments:
         data = {role: self.address(role, slot) for role in self.problem.tensors}
-        return Arguments(data, workspace, self.device.stream)
+        return Arguments(data, workspace, self.device.stream, owner=self._memory)
 
     def poison(self, slots: range) -> None:
         size = self._out.size_bytes

@@ -23,6 +23,7 @@ class Activity:
 
 class ActivityBoard:
     def __init__(self, descriptor: int = -1) -> None:
+        self.is_watched = descriptor >= 0
         self._memory = mmap.mmap(descriptor, SIZE_BYTES)
 
     def post(self, backend: str, step: str, limit_s: float = math.inf) -> None:

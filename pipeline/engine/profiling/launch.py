@@ -3,7 +3,7 @@
 import os
 import pickle
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline.backends.base import Arguments
@@ -41,6 +41,9 @@ def main() -> None:
     if workspace:
         device.fill(workspace, 0, plan.workspace_bytes)
     arguments = Arguments(data, workspace, device.stream)
+    if plan.prepare:
+        memory = device.allocate(plan.prepared_bytes) if plan.prepared_bytes else None
+        arguments = replace(arguments, prepared=plan.prepare(replace(arguments, prepared=memory)))
     launch = plan.bind(arguments)
 
     for _ in range(request.warmup):

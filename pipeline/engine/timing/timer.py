@@ -3,13 +3,16 @@
 import math
 import random
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 
 from pipeline.devices.cpu import waited_for_cores_s
 from pipeline.engine.checking.judge import Judge
 from pipeline.engine.execution.batch import Batch, Observation
 from pipeline.engine.execution.contender import Contender
+from pipeline.engine.execution.disguise import varies_product
 from pipeline.engine.timing.turns import rest_after, settle, short_turn, take_turn
 from pipeline.records.results import Reading
 from pipeline.settings import Timing
@@ -17,6 +20,17 @@ from pipeline.settings import Timing
 FEWEST_TURNS = 5
 TURNS_A_READING = 5  # asking the driver takes longer than a short turn
 SUSTAINED_BATCH_US = 10_000
+MOST_REPEATS, REPEATS_US = 24, 20_000
+UNVARIED_REPEATS = 3
+
+
+@dataclass
+class _Turns:
+    """What one contender's turns add up to."""
+
+    checksums: set[int] = field(default_factory=set)  # of its outputs on the timed inputs
+    taken_s: float = 0  # on a CPU: how long they took,
+    waited_s: float = 0  # and how long its threads waited for a core in them
 
 
 class Timer:
@@ -24,20 +38,42 @@ class Timer:
         self._timing, self._judge = timing, judge
         self._order = random.Random(seed)
         self._start = time.monotonic()
+        self._turns: defaultdict[Contender, _Turns] = defaultdict(_Turns)
 
     def time(self, contenders: list[Contender]) -> None:
         contenders = [each for each in contenders if each.is_running]
         for each in contenders:
-            if not math.isfinite(each.estimate_us):
+            if not math.isfinite(each.planned.estimate_us):
                 self._turn(each, Batch(), counts=False)
+        self._repeat_unvaried(contenders)
         modes = {"burst": self._burst, "sustained": self._sustained, "single": self._single}
         modes[self._timing.mode](contenders)
         for each in contenders:
             each.record.timing_method = self._method(each)
-            each.record.deterministic = len(each.timed_checksums) == 1 if each.is_running else None
-            each.record.cpu_wait = each.waited_s / each.turns_s if each.turns_s else None
+            turns = self._turns[each]
+            each.record.deterministic = len(turns.checksums) == 1 if each.is_running else None
+            each.record.cpu_wait = turns.waited_s / turns.taken_s if turns.taken_s else None
             if self._rotates:
                 each.record.rotation_bytes = each.loaded.buffers.rotation_bytes
+
+    def repeat_untimed(self, contenders: list[Contender]) -> None:
+        """In place of timing: a moment's more launches, for faults that come and go."""
+        for each in contenders:
+            each_us = max(each.planned.estimate_us, 1) if each.is_running else math.inf
+            launches = max(2, min(MOST_REPEATS, int(REPEATS_US / each_us)))
+            for count in range(launches, 0, -each.loaded.buffers.slots):
+                if each.is_running:
+                    batch = Batch(min(count, each.loaded.buffers.slots))
+                    self._turn(each, batch, counts=False, varies=False)
+            if each.is_running:
+                each.record.deterministic = len(self._turns[each].checksums) == 1
+
+    def _repeat_unvaried(self, contenders: list[Contender]) -> None:
+        """Where every timed launch has a product of its own, these show whether bits repeat."""
+        for each in contenders:
+            for _ in range(UNVARIED_REPEATS):
+                if each.is_running and varies_product(each):
+                    self._turn(each, Batch(), counts=False, varies=False)
 
     def _burst(self, contenders: list[Contender]) -> None:
         """Short turns with rests, which keep a GPU under its power cap."""
@@ -71,8 +107,8 @@ class Timer:
         settle(contender)
         if contender.launching == "graph" and not contender.is_users:
             count = contender.loaded.buffers.slots
-            count = count if count * contender.estimate_us < half_us else 1
-            replays = math.ceil(half_us / (count * contender.estimate_us))
+            count = count if count * contender.planned.estimate_us < half_us else 1
+            replays = math.ceil(half_us / (count * contender.planned.estimate_us))
             batch = Batch(count, replays=replays)
             return self._turn(contender, batch, counts=counts, reads=counts).time_us
         batch = short_turn(contender, SUSTAINED_BATCH_US)
@@ -90,14 +126,14 @@ class Timer:
         timing = self._timing
         for each in contenders:
             settle(each)
-            on_gpu = each.loaded.buffers.device.info.kind != "cpu"
+            on_gpu = each.device.info.kind != "cpu"
             batch = Batch(
                 flush="flush" in timing.cache, host_clock=on_gpu and timing.clock == "host"
             )
             for launch in range(-timing.warmup, timing.repeats):
                 if each.is_running:
                     seen = self._turn(each, batch, counts=launch >= 0)
-                    each.record.samples_us += [seen.time_us] * (launch >= 0)
+                    each.record.samples_us += [seen.time_us] if launch >= 0 else []
             self._read_state(each)
 
     @property
@@ -108,38 +144,45 @@ class Timer:
         return (each for each in self._order.sample(contenders, len(contenders)) if each.is_running)
 
     def _turn(
-        self, contender: Contender, batch: Batch, counts: bool = True, reads: bool = False
+        self,
+        contender: Contender,
+        batch: Batch,
+        counts: bool = True,
+        reads: bool = False,
+        varies: bool = True,
     ) -> Observation:
-        record, on_cpu = contender.record, contender.loaded.buffers.device.info.kind == "cpu"
+        record, on_cpu = contender.record, contender.device.info.kind == "cpu"
         rotate = self._rotates and (on_cpu or self._timing.mode == "single")
         waited_s, began = waited_for_cores_s() if on_cpu else 0, time.monotonic()
-        with contender.loaded.buffers.device.profiled() if counts else nullcontext():
-            seen = take_turn(contender, batch, rotate)
+        with contender.device.profiled() if counts else nullcontext():
+            seen = take_turn(contender, replace(batch, may_change_product=varies), rotate)
+        turns = self._turns[contender]
         if on_cpu and counts:
-            contender.turns_s += time.monotonic() - began
-            contender.waited_s += max(0, waited_for_cores_s() - waited_s)
+            turns.taken_s += time.monotonic() - began
+            turns.waited_s += max(0, waited_for_cores_s() - waited_s)
         if reads:
             self._read_state(contender)
-        contender.timed_checksums.update(seen.checksums.values())
+        if not seen.changed_a:
+            turns.checksums.update(seen.checksums.values())
         finding = self._judge and self._judge.find_fault(contender, contender.loaded.timed, seen)
         if finding:
             contender.fail(finding)
         if counts:
             record.launches_timed += batch.timed * max(1, batch.replays)
         if counts and self._judge:
-            timed = list(seen.checksums.values())[batch.lead :]
-            record.launches_checked += self._judge.count_passed(contender, timed)
+            timed = list(seen.checksums)[batch.lead :]
+            record.launches_checked += self._judge.count_passed(contender, seen, timed)
         return seen
 
     def _read_state(self, contender: Contender) -> None:
-        if state := contender.loaded.buffers.device.state():
+        if state := contender.device.state():
             at_s = round(time.monotonic() - self._start, 4)
             reading = Reading(at_s, state.clock_mhz, state.power_w, state.throttle)
             contender.record.telemetry.append(reading)
 
     def _method(self, contender: Contender) -> str:
         timing = self._timing
-        by_host = timing.clock == "host" or contender.loaded.buffers.device.info.kind == "cpu"
+        by_host = timing.clock == "host" or contender.device.info.kind == "cpu"
         launching = "direct" if by_host else contender.launching
         clock = "host" if by_host else "device"
         return f"{launching} launches, {clock} clock, {timing.cache} cache, {timing.statistic}"

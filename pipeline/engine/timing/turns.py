@@ -12,6 +12,7 @@ from pipeline.problem import Problem
 from pipeline.settings import Timing
 
 MOST_SLOTS = {"cpu": 64, "gpu": 160}
+UNTIMED_SLOTS = 4  # a kernel that takes its tensors for wider types then stays in our memory
 MOST_QUEUED_LAUNCHES = 32  # the gate holds them all, and a stream's queue is not endless
 MOST_CPU_LAUNCHES = 10  # its clock needs no more, and each has an output to check
 CACHES_ROTATED = {"cpu": 2, "gpu": 3}
@@ -26,9 +27,9 @@ CEILING_FLOPS_PER_US, CEILING_BYTES_PER_US = 2.5e9, 5e6
 
 
 def count_slots(
-    device: Device, problem: Problem, timing: Timing, has_users_kernel: bool
+    device: Device, problem: Problem, timing: Timing | None, has_users_kernel: bool
 ) -> tuple[int, int]:
-    """For the outputs, and for the inputs."""
+    """For the outputs, and for the inputs. `timing` is None where nothing is timed."""
     on_cpu = device.info.kind == "cpu"
     kind = "cpu" if on_cpu else "gpu"
     input_bytes, output_bytes = slot_bytes(problem)
@@ -36,7 +37,9 @@ def count_slots(
     if on_cpu:
         rotation_bytes = min(rotation_bytes, LARGEST_CPU_ROTATION_BYTES)
     inputs = slots = max(2, math.ceil(rotation_bytes / input_bytes))
-    starts_afresh = not on_cpu and timing.mode != "single"
+    if timing is None:
+        slots = UNTIMED_SLOTS
+    starts_afresh = not on_cpu and timing is not None and timing.mode != "single"
     if starts_afresh:
         least_us = max(problem.flops / CEILING_FLOPS_PER_US, input_bytes / CEILING_BYTES_PER_US)
         slots = max(slots, math.ceil((1 + LEAD_SHARE) * USUAL_TURN_US / least_us))
@@ -51,7 +54,7 @@ def count_slots(
 
 def short_turn(contender: Contender, turn_us: float) -> Batch:
     """About `turn_us` of launches on cold buffers."""
-    buffers, estimate_us = contender.loaded.buffers, contender.estimate_us
+    buffers, estimate_us = contender.loaded.buffers, contender.planned.estimate_us
     on_cpu = buffers.device.info.kind == "cpu"
     slots = buffers.slots
     if contender.launching != "graph":
@@ -74,9 +77,9 @@ def take_turn(contender: Contender, batch: Batch, rotate: bool) -> Observation:
 
 def settle(contender: Contender) -> None:
     """Wait until whoever ran last, the check included, has stopped using the device."""
-    contender.loaded.buffers.device.synchronize()
+    contender.device.synchronize()
 
 
 def rest_after(contender: Contender, batch: Batch, seen: Observation, factor: float) -> None:
-    if contender.loaded.buffers.device.info.kind != "cpu":
+    if contender.device.info.kind != "cpu":
         time.sleep(min(LONGEST_REST_S, factor * len(batch.slots) * seen.time_us / 1e6))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from pipeline.problem.gemm import short_hash
+from pipeline.identity import short_hash
 from pipeline.records.results import CaseRow, Outcome, ProbeResult, Result
 
 Item = TypeVar("Item")

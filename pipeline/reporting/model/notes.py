@@ -10,6 +10,7 @@ from pipeline.reporting.model.disturbance import is_disturbed
 from pipeline.reporting.model.labels import NamedResult, grouped, name_probes, shape
 
 EXAMPLES = 4
+PREPARED = "its time leaves out the step that prepares the weights"
 BUSY = "its threads waited for cores, so other work or too many threads slowed it"
 
 
@@ -73,6 +74,7 @@ def notes_by_topic(entries: list[NamedResult], probes: list[ProbeResult]) -> dic
     topics: dict[str, Callable[[Result], str | None]] = {
         "Unsupported": lambda row: row.reason if row.status == "unsupported" else None,
         "Declared precision": lambda row: row.precision,
+        "Prepared weights": lambda row: PREPARED if row.prepared and row.time_us else None,
         "Routes": lambda row: row.route,
         "Stand-in baselines (*)": _stand_in,
         "Simulated": lambda row: "ran on a CPU, so it has no speed" if _simulated(row) else None,

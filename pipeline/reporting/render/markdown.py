@@ -9,7 +9,7 @@ from pipeline.reporting.model.summary import Summary
 
 # These keep the file within the 1 MiB that CI summaries allow.
 RESULT_ROWS = 500
-ANSWERS = 16
+RANKINGS = 16
 LIST_LINES = 50
 REASON_CHARACTERS = 8000
 
@@ -42,7 +42,7 @@ def bullets(lines: list[str]) -> str:
 def report_markdown(summary: Summary) -> str:
     blocks = [f"# {escape(summary.heading or 'GEMM report')}", f"{summary.tally}."]
     blocks.append(fenced(summary.sweep.command))
-    if shown := summary.rankings[:ANSWERS]:
+    if shown := summary.rankings[:RANKINGS]:
         blocks += ["## Totals, weighted by calls", table(tables.totals_table(shown))]
         for ranking in shown:
             blocks.append(
@@ -50,7 +50,7 @@ def report_markdown(summary: Summary) -> str:
             )
             blocks.append(table(tables.choices_table(ranking).part(0, LIST_LINES)))
             blocks += left_out(len(ranking.choices) - LIST_LINES, "case")
-        blocks += left_out(len(summary.rankings) - ANSWERS, "total")
+        blocks += left_out(len(summary.rankings) - RANKINGS, "total")
     if entries := summary.entries:
         excerpt = entries if len(entries) <= RESULT_ROWS else tables.costliest(entries, RESULT_ROWS)
         blocks += ["## Results", table(tables.results_table(excerpt))]
@@ -60,14 +60,14 @@ def report_markdown(summary: Summary) -> str:
     if summary.failures:
         blocks.append("## Failures")
         for failed in summary.failures[:LIST_LINES]:
-            blocks += _failed(failed)
+            blocks += _failure(failed)
         blocks += left_out(len(summary.failures) - LIST_LINES, "failure")
     for topic, lines in summary.topics.items():
         blocks += [f"## {escape(topic)}", bullets(lines)]
     return "\n\n".join(blocks) + "\n"
 
 
-def _failed(failed: FailureNote) -> list[str]:
+def _failure(failed: FailureNote) -> list[str]:
     blocks = [f"### {failed.row.status}: {escape(failed.title)}"]
     if reason := failed.row.reason:
         blocks.append(fenced(reason[:REASON_CHARACTERS]))

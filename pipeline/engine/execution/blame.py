@@ -1,0 +1,46 @@
+"""Whatever goes wrong while a backend's code runs is that backend's doing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pipeline.backends.base import PlanAgain
+from pipeline.backends.python_file import user_traceback
+from pipeline.engine.process.activity import ActivityBoard
+from pipeline.errors import BuildFailed, KernelError, Unsupported, WrongOutput
+from pipeline.files import is_disk_full
+from pipeline.records.runs import Measurement
+
+# Our own backends may compile on first use, which timeout_s is not meant to limit.
+BUILT_IN_PLANNING_S = 600
+
+
+class Retired(Exception):
+    """A kernel is finished with, and may have left this process unfit to judge the others."""
+
+    def __init__(self, record: Measurement) -> None:
+        self.record = record
+
+
+@contextmanager
+def attempt(board: ActivityBoard, record: Measurement, step: str, limit_s: float) -> Iterator[None]:
+    """Turns a failure into Retired. Only the backend's refusals pass through."""
+    board.post(record.key, step, limit_s)
+    try:
+        yield
+    except (Unsupported, BuildFailed, Retired, PlanAgain):
+        raise
+    except NotImplementedError as error:
+        raise Unsupported(str(error) or "it raised NotImplementedError") from error
+    except WrongOutput as error:
+        record.stopped, record.reason = "wrong", str(error)
+        raise Retired(record) from error
+    except BaseException as error:
+        # Ctrl-C, or a test runner's own signal, is meant for a caller whose process this is.
+        is_for_caller = not (board.is_watched or isinstance(error, Exception | SystemExit))
+        if is_for_caller or is_disk_full(error):  # such as under a compiler's cache
+            raise
+        cause = str(error) if isinstance(error, KernelError) else user_traceback(error)
+        record.stopped, record.reason = "crashed", f"while {step}: {cause}"
+        raise Retired(record) from error
+    finally:
+        board.post("", "checking outputs")
