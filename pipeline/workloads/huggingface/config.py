@@ -1,12 +1,14 @@
 """A model's config.json, with errors that name the key and its line."""
 
 import json
+import re
 from typing import Any
 
 from pipeline.workloads.source import BadValue, Source, whole
 
 LARGEST_CONFIG = 2**24
 MOST_LAYERS = 10_000
+_DEPTH = re.compile(r"(layers|n_layer|depth|blocks)$")
 _LANGUAGE_MODEL = ("text_config", "llm_config", "language_config")
 
 
@@ -26,6 +28,16 @@ def load_json(source: Source) -> tuple[dict[str, Any], str]:
     if not isinstance(fields, dict):
         raise BadValue("this JSON must be an object with keys")
     return fields, text
+
+
+def most_layers(fields: dict[str, Any]) -> int:
+    """In any part of the model. Each layer becomes objects in memory, even on the meta device."""
+    counts = (
+        most_layers(value) if isinstance(value, dict) else value
+        for key, value in fields.items()
+        if isinstance(value, dict) or _DEPTH.search(key)
+    )
+    return max((count for count in counts if isinstance(count, int)), default=0)
 
 
 class Config:

@@ -12,7 +12,13 @@ from pipeline.problem.request import LARGEST_SIZE
 from pipeline.problem.tensors import ceil_div
 from pipeline.workloads.gemm import Found
 from pipeline.workloads.huggingface import built_in, meta_model, modules, quantisation, serving
-from pipeline.workloads.huggingface.config import MOST_LAYERS, Config, MissingKey, load_json
+from pipeline.workloads.huggingface.config import (
+    MOST_LAYERS,
+    Config,
+    MissingKey,
+    load_json,
+    most_layers,
+)
 from pipeline.workloads.huggingface.meta_model import CannotBuild
 from pipeline.workloads.huggingface.quantisation import Format
 from pipeline.workloads.huggingface.weights import Weight
@@ -80,7 +86,7 @@ def _check(config: Config, source: Source) -> None:
     for keys in (built_in.HIDDEN, built_in.LAYERS):
         if isinstance(language.get(*keys), int):
             language.size(*keys)
-    if isinstance(depth := language.get(*built_in.LAYERS), int) and depth > MOST_LAYERS:
+    if (depth := most_layers(config.fields)) > MOST_LAYERS:
         raise BadValue(f"the model has {depth:,} layers, and the limit is {MOST_LAYERS:,}")
 
 

@@ -43,9 +43,26 @@ def rocblas_call(options: Options) -> Found:
     stated = defaults | stated | {"precision": precision}
     if stated.get("math_mode") == "1" and _long(stated["compute_type"]) == "f32_r":
         stated["compute_type"] = "xf32_r"
+    assumptions = []
     if function["batched"] == "_batched":
-        return _call(stated, "a batch given as pointers is stored at even strides")
-    return _call(stated)
+        assumptions.append("a batch given as pointers is stored at even strides")
+    if short := _short_leading_dimensions(stated):
+        assumptions.append("a leading dimension that is too small is raised, as rocblas-bench does")
+    return _call({key: value for key, value in stated.items() if key not in short}, *assumptions)
+
+
+def _short_leading_dimensions(options: Options) -> list[str]:
+    lengths = {
+        "lda": "m" if options.get("transa", "n") == "n" else "k",
+        "ldb": "k" if options.get("transb", "n") == "n" else "n",
+        "ldc": "m",
+        "ldd": "m",
+    }
+    return [
+        ld
+        for ld, size in lengths.items()
+        if ld in options and size in options and whole(ld, options[ld]) < whole(size, options[size])
+    ]
 
 
 def require_gemm(function: str) -> None:

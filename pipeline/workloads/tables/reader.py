@@ -44,6 +44,7 @@ def read(source: Source, tally: Tally) -> None:
     titles = _titles(header, separator)
     table: _Table | None = _Table(titles, separator, source, tally)
     tables = {tuple(titles): table}
+    header_line = source.line
     for row, has_newline in _rows(source, separator):
         if table and table.has_sizes(row):
             table.add(row, has_newline)
@@ -58,6 +59,8 @@ def read(source: Source, tally: Tally) -> None:
             table = None
         elif any(titles) and not _COMMENT.match(row[0]):
             tally.skip_line("it has no sizes" if table else "its header lacks M, N or K")
+    if source.line == header_line:
+        tally.left_out("There is no row below its header.")
 
 
 class _Table:
