@@ -121,6 +121,8 @@ class PlannedCase:
     case: Case
     calls: int = 1
     name: str = ""
+    file_time_us: float | None = None  # as in CaseRow
+    unexplained_share: float | None = None
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,13 @@
 """`workload=` from the command line."""
 
 import json
+import re
 from pathlib import Path
 
+import pytest
+
 DATA = Path(__file__).parent / "data" / "workloads"
+REPORTS = ("report.html", "report.md")
 
 
 def test_a_trace_is_planned_and_the_users_dtype_wins(cli):
@@ -12,7 +16,9 @@ def test_a_trace_is_planned_and_the_users_dtype_wins(cli):
     assert (len(cases), sum(case["calls"] for case in cases)) == (8, 20)
     assert {case["dtype"] for case in cases} == {"bf16", "fp32"}
     assert [case["lda"] for case in cases if (case["batch"], case["k"]) == (32, 128)] == [4096]
-    assert {case["dtype"] for case in cli(trace, "stage=plan", "dtype=fp8").cases} == {"fp8"}
+    assert all(case["file_time_us"] for case in cases)
+    in_fp8 = cli(trace, "stage=plan", "dtype=fp8").cases
+    assert {(case["dtype"], case["file_time_us"]) for case in in_fp8} == {("fp8", None)}
 
 
 def test_a_config_is_planned_by_layer(cli, tmp_path):
@@ -52,3 +58,12 @@ def test_odd_strides_survive_a_4_bit_dtype(cli, tmp_path):
     (tmp_path / "ops.csv").write_text("GemmTunableOp_Half_TN,tn_8_8_33_ld_33_33_8\n")
     (case,) = cli("workload=ops.csv", "dtype=mxfp4", "stage=plan").cases
     assert (case["dtype"], case["k"], case["lda"], case["ldb"]) == ("mxfp4", 33, 34, 34)
+
+
+def test_a_files_times_and_what_it_leaves_out_stand_beside_the_total(cli):
+    trace = f"workload={DATA / 'cases' / '05b_custom_op.trace.json'}"
+    ran = cli("hw=cpu", trace, "backend=numpy", "out=run")
+    row = ran.row("numpy")
+    assert (row["file_time_us"], row["unexplained_share"]) == (3, pytest.approx(70 / 73))
+    for text in (ran.output, *((cli.folder / "run" / name).read_text() for name in REPORTS)):
+        assert "96%" in text and "GEMM time" in text and re.search("file.{1,6}s time", text)

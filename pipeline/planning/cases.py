@@ -3,7 +3,7 @@
 import functools
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipeline.errors import UsageError
 from pipeline.files import file_digest
@@ -12,7 +12,7 @@ from pipeline.numerics.user_inputs import operand_sizes, read_arrays, user_set
 from pipeline.planning import shapes
 from pipeline.planning.options import Options, Shape, typed
 from pipeline.presets import Presets
-from pipeline.problem import Case, Dtype, Request, make_problem
+from pipeline.problem import Case, Dtype, Problem, Request, make_problem
 from pipeline.settings import Hardware, PlannedCase
 
 # Options of the same name fill in these where a workload file is silent.
@@ -21,6 +21,14 @@ SHARED = [
     for field in fields(Request)
     if field.name not in ("m", "n", "k", "batch", "groups", "dtype", "dtype_overrides")
 ]
+
+
+class _Wanted(NamedTuple):
+    request: Request
+    calls: int = 1
+    name: str = ""
+    file_time_us: float | None = None
+    unexplained_share: float | None = None
 
 
 class CasePlanner:
@@ -45,20 +53,22 @@ class CasePlanner:
         batches = shapes.sizes(options.batch, "batch")
         shapes.require_few(len(entries) * len(batches))
         planned: dict[str, PlannedCase] = {}
-        for request, calls, name in entries:
+        for request, calls, name, file_time_us, unexplained in entries:
             own = self._files_dtype(request, options, given) or dtype
             request = _in_whole_bytes(request, own)
             for batch in batches if request.batch is None else [request.batch]:
                 problem = make_problem(_completed(replace(request, batch=batch), options), own)
                 case = Case(problem, options.init, options.seed)
-                merged = PlannedCase(case.id, case, calls, name)
+                time_us = file_time_us if self._is_as_recorded(request, problem) else None
+                merged = PlannedCase(case.id, case, calls, name, time_us, unexplained)
                 if (earlier := planned.get(case.id)) and options.workload:
                     names = ", ".join(filter(None, dict.fromkeys([earlier.name, name])))
                     merged = replace(merged, calls=earlier.calls + calls, name=names)
+                    merged = replace(merged, file_time_us=earlier.file_time_us or time_us)
                 planned[case.id] = merged
         return list(planned.values())
 
-    def _shapes(self, options: Options, hw: Hardware) -> list[tuple[Request, int, str]]:
+    def _shapes(self, options: Options, hw: Hardware) -> list[_Wanted]:
         suites = self.presets.choices("shape")
         texts = [hw.default_shape] if options.shape.sizes is None else options.shape.sizes
         sizes = [
@@ -69,7 +79,7 @@ class CasePlanner:
         ]
         if not sizes:
             raise UsageError("shape= is empty. Give MxNxK or a suite.")
-        return [(Request(*size), 1, "") for size in sizes]
+        return [_Wanted(Request(*size)) for size in sizes]
 
     def _suite(self, name: str) -> list[str]:
         fields = self._group_file("shape", name)
@@ -78,13 +88,28 @@ class CasePlanner:
         except UsageError as error:
             raise UsageError(f"shape/{name}.yaml must hold only `sizes: [MxNxK, ...]`.") from error
 
-    def _workload(self, options: Options) -> list[tuple[Request, int, str]]:
+    def _workload(self, options: Options) -> list[_Wanted]:
         from pipeline.workloads import read_workload
 
         path = Path(str(options.workload)).expanduser()
         workload = read_workload(path, tokens=options.tokens, tp=options.tp)
         self.notes |= dict.fromkeys(workload.notes)
-        return [(entry.request, entry.calls, entry.name) for entry in workload.entries]
+        unexplained = workload.unexplained_share or None
+        return [
+            _Wanted(each.request, each.calls, each.name, each.file_time_us, unexplained)
+            for each in workload.entries
+        ]
+
+    def _is_as_recorded(self, request: Request, problem: Problem) -> bool:
+        """A file's time is not that of a case with the user's own dtype, batch or groups."""
+        if (problem.batch, problem.groups) != (request.batch or 1, request.groups):
+            return False
+        if request.dtype is None:
+            return True
+        stated = self._group_file("dtype", request.dtype) | dict(request.dtype_overrides)
+        a, b = problem.a, problem.b
+        planned = [a.format, b.format, problem.d.format, a.scaling, b.scaling]
+        return planned == [stated.get(key) for key in ("a", "b", "d", "scale_a", "scale_b")]
 
     def _files_dtype(self, request: Request, options: Options, given: set[str]) -> Dtype | None:
         """What the workload states, under whatever the user has set."""

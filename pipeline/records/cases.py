@@ -37,6 +37,8 @@ def case_fields(planned: PlannedCase) -> dict[str, Any]:
         "init": f"file:{case.inputs_digest}" if case.inputs_digest else case.init,
         "seed": case.seed,
         "calls": planned.calls,
+        "file_time_us": planned.file_time_us,
+        "unexplained_share": planned.unexplained_share,
         "flops": problem.flops,
         "bytes": problem.moved_bytes,
     }

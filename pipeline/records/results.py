@@ -89,6 +89,8 @@ class CaseRow:
     init: str = "normal"  # "file:<digest>" for the user's own operands
     seed: int = 0
     calls: int = 1
+    file_time_us: float | None = None  # of one call, as the workload's own file recorded it
+    unexplained_share: float | None = None  # of its trace's GEMM time, which no case stands for
     flops: int
     bytes: int
 

@@ -38,6 +38,7 @@ class Total:
     mean_speedup: float | None  # geometric, each case counting once
     wins: int
     stand_in: bool  # the baseline ran another dtype
+    file_cost_us: float | None = None  # by the workload file's own times, if it has them all
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,11 @@ class Ranking:
     untimed: int  # cases that no backend timed
     totals: list[Total]  # those that cover most first, and then the fastest
     best_of_each: Total
+
+    @property
+    def unexplained_share(self) -> float | None:
+        """Of the trace's GEMM time, which these totals leave out."""
+        return max(choice.best.row.unexplained_share or 0 for choice in self.choices) or None
 
 
 def cost_us(entry: NamedResult) -> float:
@@ -101,4 +107,6 @@ def _total(backend: str, timed: list[NamedResult], wins: int) -> Total:
         speedup = sum(cost_us(e) * ratio for e, ratio in zip(timed, ratios, strict=True)) / total_us
         mean = geometric_mean(ratios)
     stand_in = any(entry.row.baseline_dtype for entry in timed)
-    return Total(backend, len(timed), total_us, speedup, mean, wins, stand_in)
+    file_costs = [(entry.row.file_time_us or 0) * entry.row.calls for entry in timed]
+    file_cost_us = sum(file_costs) if all(file_costs) else None
+    return Total(backend, len(timed), total_us, speedup, mean, wins, stand_in, file_cost_us)

@@ -24,6 +24,17 @@ class Table:
     def part(self, start: int, stop: int) -> "Table":
         return Table(self.headers, self.align, self.lines[start:stop])
 
+    def with_column(self, after: str, header: str, cells: list[str]) -> "Table":
+        """A column of figures, which is left out if all its cells are blank."""
+        if all(cell == BLANK for cell in cells):
+            return self
+        at = self.headers.index(after) + 1
+        return Table(
+            [*self.headers[:at], header, *self.headers[at:]],
+            f"{self.align[:at]}>{self.align[at:]}",
+            [[*line[:at], cell, *line[at:]] for line, cell in zip(self.lines, cells, strict=True)],
+        )
+
     def without_blank_columns(self) -> "Table":
         kept = [
             column
@@ -60,7 +71,12 @@ def results_table(entries: list[NamedResult]) -> Table:
         for entry in entries
     ]
     headers = ["case", "backend", "time", "TFLOP/s", "GB/s", "roofline", "speed-up", VERDICT]
-    return Table(headers, "<<>>>><<", lines)
+    return _with_file_times(Table(headers, "<<>>>><<", lines), entries)
+
+
+def _with_file_times(table: Table, entries: list[NamedResult]) -> Table:
+    times = [wording.duration(entry.row.file_time_us) for entry in entries]
+    return table.with_column("time", "file's time", times)
 
 
 def detailed_table(entries: list[NamedResult]) -> Table:
@@ -117,7 +133,14 @@ def totals_table(rankings: list[Ranking]) -> Table:
         for total in ways_to_run(ranking)
     ]
     headers = ["", "backend", "time × calls", "speed-up", "geomean", "cases", "fastest on"]
-    return Table(headers, "<<>>>>>", lines)
+    totals = [(ranking, total) for ranking in rankings for total in ways_to_run(ranking)]
+    file_costs = [wording.duration(total.file_cost_us) for _, total in totals]
+    shares = [wording.percent(ranking.unexplained_share) for ranking, _ in totals]
+    return (
+        Table(headers, "<<>>>>>", lines)
+        .with_column("time × calls", "file's total", file_costs)
+        .with_column("time × calls", "GEMM time left out", shares)
+    )
 
 
 def choices_table(ranking: Ranking) -> Table:
@@ -135,7 +158,8 @@ def choices_table(ranking: Ranking) -> Table:
         for choice in ranking.choices
     ]
     headers = ["case", "calls", "best backend", "time", "TFLOP/s", "speed-up", "× calls", "share"]
-    return Table(headers, "<><>><>>", lines)
+    winners = [choice.best for choice in ranking.choices]
+    return _with_file_times(Table(headers, "<><>><>>", lines), winners)
 
 
 def probe_tables(probes: list[ProbeResult]) -> dict[str, Table]:

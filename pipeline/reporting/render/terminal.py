@@ -50,7 +50,9 @@ def _show_results(summary: Summary, console: Console) -> None:
         excerpt = f"{len(shown)} of {len(summary.entries):,} results, failed and costliest cases"
         print_line(console, f"{excerpt}. All are in {PAGE}.", "dim")
     if sums := [
-        a for a in summary.rankings if len(a.choices) > 1 or a.choices[0].best.row.calls > 1
+        each
+        for each in summary.rankings
+        if len(each.choices) > 1 or each.choices[0].best.row.calls > 1 or each.unexplained_share
     ]:
         _show_table(console, "Totals, weighted by calls", tables.totals_table(sums[:TOTALS]))
         if len(sums) > TOTALS:
