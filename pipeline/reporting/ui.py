@@ -3,11 +3,10 @@
 import argparse
 import os
 import socket
-import sqlite3
 import sys
-from contextlib import closing
 
 from pipeline.errors import UsageError
+from pipeline.reporting.mlflow.moving import every
 from pipeline.reporting.mlflow.store import NO_TELEMETRY, Store, runs_path, without_password
 
 HOST = "127.0.0.1"
@@ -42,21 +41,14 @@ def _require_free(port: int) -> None:
 
 
 def _latest_runs(store: Store) -> str:
-    """The link to the experiment that was published to last."""
-    if not store.database:
-        return "/"
+    """The link to the experiment of the latest run."""
     try:
-        if not store.database.exists():
-            store.connect()
-        store.follow_move()
-        with closing(sqlite3.connect(store.database)) as connection:
-            latest = connection.execute(
-                "SELECT experiment_id FROM runs WHERE lifecycle_stage = 'active' "
-                "ORDER BY rowid DESC LIMIT 1"
-            ).fetchone()
-    except (OSError, sqlite3.Error) as error:
-        raise UsageError(f"{store.database} is no MLflow store: {error}. Check --uri.") from error
-    return runs_path(latest[0] if latest else "0")
+        client = store.connect()  # before the server does, which would migrate any store
+        experiments = [each.experiment_id for each in every(client.search_experiments)]
+        latest = client.search_runs(experiments, max_results=1)
+    except Exception as error:  # MLflow passes on the errors of every driver beneath it
+        raise UsageError(without_password(f"Cannot open {store.uri}: {error}")) from error
+    return runs_path(latest[0].info.experiment_id if latest else "0")
 
 
 def main() -> int:

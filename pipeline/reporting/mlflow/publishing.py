@@ -15,31 +15,31 @@ from pipeline.errors import UsageError
 from pipeline.records.results import Row
 from pipeline.records.sweep import Sweep
 from pipeline.reporting import wording
+from pipeline.reporting.mlflow.moving import EXPERIMENT_TAGS, PARENT_TAG, every
 from pipeline.reporting.mlflow.runs import ROW_TAG, SWEEP_TAG, Run, child_runs, parent_run
 from pipeline.reporting.mlflow.store import DEFAULT_DATABASE, Store, runs_path, without_password
 from pipeline.reporting.model.labels import grouped
 
-PARENT_TAG = "mlflow.parentRunId"
 DESCRIPTION_TAG = "mlflow.note.content"
 COMPARE_LINK = re.compile(r"\[Compare [^]]*\]\(#/compare-runs[^)]*\)")
 COMPARED_RUNS = 64  # the link must fit in a tag
-# Without this MLflow's UI asks what kind of experiment it is.
-EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 
 
 def publish(folder: Path, rows: list[Row], sweep: Sweep, uri: str | None, experiment: str) -> str:
     """Return a line that tells where to look."""
-    store = Store.at(uri)
+    store = None
     try:
+        store = Store.at(uri)
         client = store.connect()
         experiment_id = _experiment_id(client, store, experiment)
         with FileLock(folder / ".publish.lock"):
             _Mirror(client, experiment_id).publish(folder, rows, sweep)
     except Exception as error:  # MLflow passes on the errors of every driver beneath it
-        cause = wording.one_line(str(error) or type(error).__name__)[:300].rstrip(".")
+        cause = wording.one_line(str(error) or type(error).__name__).rstrip(".")
+        place = f" at {store.uri}" if store else ""
         raise UsageError(
             without_password(
-                f"Publishing to MLflow at {store.uri} failed: {cause}. The results are safe in "
+                f"Publishing to MLflow{place} failed: {cause}\nThe results are safe in "
                 f"{folder}. To publish them later, add your tracking options, if any, to: "
                 f"python -m pipeline stage=report {shlex.quote(f'out={folder}')}"
             )
@@ -113,14 +113,8 @@ class _Mirror:
         return f"[Compare {wording.counted(len(chosen['runs']), 'result')}](#/compare-runs?{query})"
 
     def _stored_runs(self, sweep: Sweep) -> Iterator[Any]:
-        token = None
-        while True:
-            page = self.client.search_runs(
-                [self.experiment_id], f"tags.`{SWEEP_TAG}` = '{sweep.id}'", page_token=token
-            )
-            yield from page
-            if not (token := page.token):
-                return
+        ours = f"tags.`{SWEEP_TAG}` = '{sweep.id}'"
+        return every(self.client.search_runs, [self.experiment_id], ours)
 
     def _create(self, run: Run, link: dict[str, str]) -> Any:
         return self.client.create_run(self.experiment_id, run.started_ms, run.tags | link, run.name)

@@ -1,23 +1,24 @@
-"""Finding, creating and opening an MLflow store."""
+"""Finding and opening an MLflow store."""
 
 import gc
 import logging
 import os
 import re
-import shutil
-import sqlite3
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
 
-from pipeline.files import cache_folder, replacing
+from pipeline.errors import UsageError
+from pipeline.reporting.mlflow import moving, schema
+
+if TYPE_CHECKING:
+    from sqlalchemy import URL
 
 DEFAULT_DATABASE = Path("outputs/mlflow.db")
-ARTIFACTS_FOLDER = "mlflow-artifacts"
-SQLITE = "sqlite:///"
+DATABASE_SERVERS = ("postgresql", "mysql", "mssql")
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
 DEFAULT_SETTINGS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
@@ -33,52 +34,53 @@ DEFAULT_SETTINGS = {
 @dataclass(frozen=True)
 class Store:
     uri: str
+    database: Path | None = None  # the file, where the store is one
 
     @classmethod
     def at(cls, uri: str | None) -> "Store":
+        from sqlalchemy import URL, make_url
+        from sqlalchemy.exc import ArgumentError
+
         uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or str(DEFAULT_DATABASE)
-        if uri.startswith(SQLITE) or (uri.endswith(".db") and "://" not in uri):
-            return cls(f"{SQLITE}{Path(uri.removeprefix(SQLITE)).expanduser().absolute()}")
+        if _dialect(uri) == "sqlite":
+            try:
+                return cls._in_file(make_url(uri))
+            except (ArgumentError, ValueError) as error:
+                raise UsageError(f"{uri} names no file: write sqlite:///PATH") from error
+        if uri.endswith(".db") and "://" not in uri:
+            return cls._in_file(URL.create("sqlite", database=uri))
         return cls(uri)
 
-    @property
-    def database(self) -> Path | None:
-        """The file, where the store is one."""
-        return Path(self.uri.removeprefix(SQLITE)) if self.uri.startswith(SQLITE) else None
+    @classmethod
+    def _in_file(cls, url: "URL") -> "Store":
+        name = url.database or ""
+        # With uri=true, SQLite reads the name as a URI of its own.
+        is_nested = name.startswith("file:") and "uri" in url.query
+        name = unquote(urlsplit(name).path) if is_nested else name
+        if url.host or name in ("", ":memory:") or url.query.get("mode") == "memory":
+            raise ValueError(name)
+        path = Path(name).expanduser().absolute()
+        url = url.set(database=path.as_uri() if is_nested else str(path))
+        return cls(url.render_as_string(hide_password=False), path)
 
     @property
     def artifact_root(self) -> str | None:
         """None leaves the choice to the server."""
-        return self.database.with_name(ARTIFACTS_FOLDER).as_uri() if self.database else None
+        return self.database.with_name(schema.ARTIFACTS_FOLDER).as_uri() if self.database else None
 
     def connect(self) -> Any:
-        """An MlflowClient."""
+        """An MlflowClient. Raises UsageError where opening the store would harm it."""
         mlflow = _import_mlflow()
-        if database := self.database:
-            database.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(database.with_name(f".{database.name}.lock")):
-                if not database.exists() or not database.stat().st_size:
-                    _create(database, mlflow)
-                self.follow_move()
-        return mlflow.MlflowClient(self.uri)
-
-    def follow_move(self) -> None:
-        """MLflow stores absolute paths, which go stale when the database and its artifacts move."""
-        if not self.database or not self.database.with_name(ARTIFACTS_FOLDER).is_dir():
-            return
-        with closing(sqlite3.connect(self.database, timeout=60)) as connection, connection:
-            stale = connection.execute(
-                "SELECT DISTINCT artifact_location FROM experiments "
-                "WHERE artifact_location GLOB ? AND artifact_location != ?",
-                (f"file:*/{ARTIFACTS_FOLDER}", self.artifact_root),
-            ).fetchall()
-            for (old,) in stale:
-                for table, column in ("experiments", "artifact_location"), ("runs", "artifact_uri"):
-                    connection.execute(
-                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                        f"WHERE substr({column}, 1, length(:old)) = :old",
-                        {"old": old, "new": self.artifact_root},
-                    )
+        if not (database := self.database):
+            if _dialect(self.uri) in DATABASE_SERVERS:
+                schema.require_current(self.uri)
+            return mlflow.MlflowClient(self.uri)
+        database.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(database.with_name(f".{database.name}.lock")):
+            schema.prepare(self.uri, database)
+            client = mlflow.MlflowClient(self.uri)
+            moving.follow_move(client, database.with_name(schema.ARTIFACTS_FOLDER))
+        return client
 
 
 def without_password(text: str) -> str:
@@ -88,6 +90,11 @@ def without_password(text: str) -> str:
 def runs_path(experiment_id: str) -> str:
     """An experiment's own link opens an overview that shows no runs."""
     return f"/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+
+
+def _dialect(uri: str) -> str:
+    """`postgresql` for postgresql+psycopg://..."""
+    return urlsplit(uri).scheme.partition("+")[0]
 
 
 def _import_mlflow() -> Any:
@@ -101,16 +108,3 @@ def _import_mlflow() -> Any:
         gc.enable()
     logging.getLogger("mlflow").setLevel(logging.CRITICAL)
     return mlflow
-
-
-def _create(database: Path, mlflow: Any) -> None:
-    """MLflow's migrations take seconds and break a store if cut short, so they run once, aside."""
-    empty = cache_folder() / "mlflow" / f"empty-{mlflow.__version__}.db"
-    if not empty.exists():
-        with replacing(empty) as scratch:
-            mlflow.MlflowClient(f"{SQLITE}{scratch}").get_experiment("0")
-    with replacing(database) as scratch:
-        shutil.copyfile(empty, scratch)
-        with closing(sqlite3.connect(scratch)) as connection, connection:
-            root = database.with_name(ARTIFACTS_FOLDER).as_uri()
-            connection.execute("UPDATE experiments SET artifact_location = ?", (root,))
