@@ -1,0 +1,46 @@
+"""Whether a run may be written into a folder without harming what is there."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from pipeline.errors import UsageError
+from pipeline.records.folder import CASES_FILE, MANIFEST_FILE, read_record
+from pipeline.records.results import RESULTS_FILE
+from pipeline.records.runs import Manifest, Run
+
+# All that any stage may write, replace or delete at the top of a run's folder.
+OUR_NAMES = (
+    *(MANIFEST_FILE, CASES_FILE, RESULTS_FILE, "cases", "earlier", "merged", "launches"),
+    *("results.csv", "junit.xml", "report.md", "report.html", "metrics.json"),
+    *("comparison.json", "comparison.md", "comparison.html", "history.json", "history.html"),
+)
+LOCK_FILES = (".lock", ".publish.lock")  # ours are empty
+
+
+def require_own_folder(out: Path, inputs: Iterable[Path] = ()) -> None:
+    """Raises UsageError unless `out` is new, is a run's, or holds no name that we would write.
+
+    `inputs` are the files that the run reads, which not even its own folder may replace.
+    """
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"{out} is a file. Name a folder.")
+    taken = [name for name in OUR_NAMES if os.path.lexists(out / name)]
+    taken += [name for name in LOCK_FILES if (out / name).exists() and (out / name).stat().st_size]
+    if taken and not _is_a_runs(out):
+        raise UsageError(
+            f"{out} is not the folder of a run, and holds {', '.join(taken)}, which a run would "
+            "replace. Nothing was written. Name a new folder."
+        )
+    for given in inputs:
+        if any(given.resolve() == out.resolve() / name for name in taken):
+            raise UsageError(
+                f"This run reads {given}, and would replace it. Copy it out of {out}, or name "
+                "another folder."
+            )
+
+
+def _is_a_runs(out: Path) -> bool:
+    """The cases' records still tell once a damaged manifest has been deleted."""
+    records = (read_record(path, Run) for path in out.glob("cases/*/*/run.json"))
+    return bool(read_record(out / MANIFEST_FILE, Manifest)) or any(records)
