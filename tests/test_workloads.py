@@ -1,4 +1,4 @@
-"""The workload readers, on recordings and on small files whose meaning is worked out by hand."""
+"""The readers of logs, and what all readers do with damaged or large files."""
 
 import gzip
 import json
@@ -10,13 +10,12 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from workload_files import DATA, LLAMA, case, described, notes, only, problem, read_fixture, sizes  # noqa: F401
 
 from pipeline.errors import UsageError
-from pipeline.problem import make_problem
 from pipeline.workloads import read_workload, source, tally
-from pipeline.workloads.presets import dtype_of
+from pipeline.workloads.huggingface import meta_model
 
-DATA = Path(__file__).parent / "data" / "workloads"
 SHARED = Path(__file__).parents[2] / "shared" / "workloads"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared/workloads is absent")
 seeded = settings(
@@ -30,16 +29,6 @@ BENCH = (
     "--bias_type f32_r --compute_type f32_r\n"
 )
 ITEM = "- {function: matmul, M: 96, N: 32, K: 64, transA: T, transB: N, call_count: 7}\n"
-LLAMA = {
-    "model_type": "llama",
-    "hidden_size": 64,
-    "intermediate_size": 160,
-    "num_attention_heads": 8,
-    "num_key_value_heads": 2,
-    "num_hidden_layers": 3,
-    "vocab_size": 1000,
-    "torch_dtype": "float16",
-}
 
 
 def trace_line(
@@ -52,29 +41,6 @@ def trace_line(
         f"B=0X2 Bdesc=[type={tb} {b}] C={f['c']} Cdesc=[type={td} {d}] D=0X3 Ddesc=[type={td} {d}] "
         f"computeDesc=[computeType={f['compute']}] workSpace=0X0 beta={f['beta']} stream=0X0\n"
     )
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(text, name="workload", **options):
-        path = tmp_path / name
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_workload(path, **options)
-
-    return read
-
-
-def problem(entry):
-    return make_problem(entry.request, dtype_of(entry.request))
-
-
-def only(workload):
-    (entry,) = workload.entries
-    return problem(entry)
-
-
-def sizes(workload):
-    return [(each.request.m, each.request.n, each.request.k) for each in workload.entries]
 
 
 def calls_by_problem(path):
@@ -176,42 +142,6 @@ def test_tunableop_scaled_gemm(read):
     assert (p.a.scaling, p.b.scaling, p.epilogue) == ("row", "row", "bias")
 
 
-def test_pytorch_operators():
-    found = [problem(entry) for entry in read_workload(DATA / "operators.trace.json").entries]
-    assert {(p.m, p.n, p.k, p.layout) for p in found} == {(32, 48, 64, "nt")}
-    assert [(p.dtype, p.epilogue, p.alpha, p.beta, p.batch, p.d.ld) for p in found] == [
-        ("fp8_fast", "bias", 1, 0, 1, 48),  # and not the mm that it calls
-        ("int8", "none", 1, 0, 1, 48),
-        ("fp32", "bias_gelu", 1, 0, 1, 48),
-        ("fp32", "none", 2, 0.5, 1, 48),
-        ("fp32", "none", 1, 0, 1, 64),
-        ("fp32", "none", 1, 1, 2, 48),
-        ("fp32", "none", 1, 1, 1, 48),
-        ("fp8", "none", 1, 0, 1, 48),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("operands", "scale_type", "scales", "expected"),
-    [
-        ("Float8_e4m3fn", "float", [[256, 1], [1, 384]], ("fp8", "row", "row", 512)),
-        ("Float8_e4m3fn", "float", [[256, 4], [4, 3]], ("fp8_block", "1x128", "128x128", 512)),
-        ("Float8_e4m3fn", "c10::Float8_e8m0fnu", [[4096], [6144]], ("mxfp8", "mx", "mx", 512)),
-        ("Float4_e2m1fn_x2", "c10::Float8_e4m3fn", [[1], [1]], ("nvfp4", "nvfp4", "nvfp4", 1024)),
-    ],
-)
-def test_scaled_mm_recipes(read, operands, scale_type, scales, expected):
-    args = {
-        "Input Dims": [[256, 512], [512, 384], *scales, [], [], [], []],
-        "Input Strides": [[512, 1], [1, 512], [], [], [], [], [], []],
-        "Input type": [f"c10::{operands}"] * 2 + [scale_type] * 2 + ["", "", "Scalar", "Scalar"],
-        "Concrete Inputs": [""] * 6 + ["15", "False"],
-    }
-    event = {"cat": "cpu_op", "name": "aten::_scaled_mm", "args": args}
-    p = only(read(json.dumps({"traceEvents": [event]})))
-    assert (p.dtype, p.a.scaling, p.b.scaling, p.k) == expected
-
-
 def test_cublaslt_types_scales_and_gradients_swap_with_their_operands(read):
     compute = (
         "COMPUTE_32F transa=OP_T epilogue=EPILOGUE_BGRADA aScalePointer=0x7f "
@@ -257,59 +187,40 @@ def test_hipblaslt_yaml_in_flow_and_block_style(read):
     assert (sizes(workload), workload.entries[0].calls) == ([(32, 96, 64)], 9)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "M,N,K\n8,1024,32\n",
-        "k;m;n\r\n32;8;1024\r\n",
-        "\ufeffShapes of our model\n\nM\tN\tK\n\t\t\n8\t1024\t32",
-        '"M", "N", "K",\n8.0, "1,024", 32,\n,,,\n',
-        "| M | N | K |\n|---|---|---|\n| 8 | 1 024 | 32 |\n",
-        "# M, N and K\n  M   N   K\n  8 1024  32\n# done\n",
-        "name,M,N,K\nup,8,1.024e+03,32\n#old,1,2,3\nTotal,8,1024,64\n",
-        "M,N,K,name\n8,1024,32,up\n8,1024,64,Total\n",
-        'M,N,K,name\n8,1024,32,"two\nlines"\nm,n,k\n',
-        gzip.compress(b"M,N,K\n8,1024,32\n", mtime=0),
-    ],
-)
-def test_a_table_as_people_save_it(read, text):
-    assert sizes(read(text)) == [(8, 1024, 32)]
+def test_rocblas_yaml_takes_the_type_from_the_function():
+    workload = read_workload(case("04"))
+    assert described(workload) == ["40x96x64 nt fp32 ×7", "24x48x32 nn fp64 ×3"]
+    assert "Skipped 2 calls, first at line 3: the complex type" in notes(workload)
+    workload = read_workload(case("04b"))
+    assert (workload.kind, described(workload)) == ("rocBLAS YAML log", ["40x96x64 nt bf16 ×7"])
+    assert "Skipped 3 calls, first at line 2: the function rocblas_sgemv" in notes(workload)
 
 
-def test_a_sheet_with_a_long_tail_of_empty_rows(read):
-    assert sizes(read("M,N,K\n1,2,3\n" + ",,\n" * 100_000)) == [(1, 2, 3)]
-
-
-def test_table_columns(read):
+def test_rocblas_bench_lines(read):
+    assert described(read_workload(case("12"))) == ["32x48x16 tn fp32 ×1"]
+    sizes_ = "--transposeA T -m 48 -n 32 -k 16"
     workload = read(
-        "name,M,N,K,B,dtype,layout,bias,calls,us\n"
-        "up,8,16,32,2,mxfp8,tn,True,3,1.5\ngate,8,16,32,2,MXFP8,TN,16,4,1.6\n"
+        f"./rocblas-bench -f gemm -r d {sizes_} --lda 1 --ldc 50 --batch_count 9\n"
+        "./rocblas-bench -f axpy -r f32_r -n 48 --incx 1\n"
+        f"./rocblas-bench -f gemm_strided_batched_ex {sizes_} --a_type h --b_type h --c_type s "
+        "--d_type s --compute_type s --stride_a 800 --batch_count 5\n"
+        f"./rocblas-bench -f gemm {sizes_} --math_mode 1\n"
     )
-    (entry,), p = workload.entries, only(workload)
-    assert (entry.name, entry.calls) == ("up, gate", 7)
-    assert (p.batch, p.dtype, p.layout, p.epilogue) == (2, "mxfp8", "tn", "bias")
-    assert read("M,N,K\n1,2,3\n").entries[0].request.dtype is None
-    assert only(read("M,N,K\n1,2,3\n", "a8w8_blockscale_tuned_gemm.csv")).dtype == "fp8_block"
+    found = [problem(entry) for entry in workload.entries]
+    assert [(p.dtype, p.d.format, p.batch, p.b.ld, p.b.batch_stride, p.d.ld) for p in found] == [
+        ("fp64", "fp64", 1, 16, 768, 50),
+        ("fp16", "fp32", 5, 16, 800, 48),
+        ("tf32", "fp32", 1, 16, 768, 48),
+    ]
+    assert "line 2: the function axpy is not a GEMM" in notes(workload)
+    assert "too small is raised" in notes(workload)
 
 
-def test_a_dense_model(read):
-    workload = read(json.dumps(LLAMA), tokens=[5], tp=4)
-    assert [(e.name, e.calls) for e in workload.entries] == [
-        ("qkv", 3), ("o", 3), ("gate_up", 3), ("down", 3), ("lm_head", 1),
-    ]  # fmt: skip
-    assert sizes(workload) == [(5, 32, 64), (5, 64, 16), (5, 80, 64), (5, 64, 40), (5, 250, 64)]
-    assert {entry.request.dtype for entry in workload.entries} == {"fp16"}
-    nested = {"torch_dtype": "float16", "text_config": LLAMA | {"torch_dtype": None}}
-    assert read(json.dumps(nested), tokens=[5], tp=4) == workload
-
-
-def test_experts_share_the_tokens(read):
-    config = LLAMA | {"num_experts": 16, "num_experts_per_tok": 2, "moe_intermediate_size": 24}
-    config["quantization_config"] = {"quant_method": "fp8", "weight_block_size": [128, 128]}
-    entries = read(json.dumps(config), tokens=[1, 64]).entries
-    experts = [(e.request.m, e.request.n, e.calls) for e in entries if e.name == "expert_gate_up"]
-    assert experts == [(1, 48, 3 * 2), (8, 48, 3 * 16)]
-    assert {e.name for e in entries if e.request.dtype != "fp8_block"} == {"router", "lm_head"}
+def test_tunableop_times_are_in_milliseconds(read):
+    row = "GemmTunableOp_Half_TN,tn_8_8_{}\n"
+    rows = ("8,Gemm_Rocblas_-62,0.0125", "16,Default,inf", "32", "64,Gemm_7,9.5e-03")
+    times = [entry.file_time_us for entry in read("".join(map(row.format, rows))).entries]
+    assert times == [12.5, None, None, 9.5]
 
 
 def test_unusable_gemms_are_counted_with_a_reason(read):
@@ -327,7 +238,12 @@ def test_unusable_gemms_are_counted_with_a_reason(read):
     [
         ("", "is empty"),
         ("\nDear reader,\n", "line 2: 'Dear reader,' begins no known kind"),
-        ("M,N,K\n1,2,3\n".encode("utf-16"), "Save it as UTF-8"),
+        (case("19").read_bytes(), "not UTF-8 text. Save it as UTF-8"),
+        ("M,N,K\n1\xa0024,2,3\n".encode("cp1252"), "line 2: M is .*not UTF-8. Save it as UTF-8"),
+        ("Sizes\nM,N,depth\n1,2,3\n", "line 2: this header has no column K"),
+        ("- {function: matmul, M: 96, N: 32}\n", "line 1: this GEMM has no K"),
+        ("rocblas_create_handle,atomics_allowed\n", "ROCBLAS_LAYER=2"),
+        (case("12").read_text() + case("12").read_text()[:-12], "line 2: the line is cut off"),
         ("M,N,K\n1,2,3\n1,x,3\n", "line 3: N is 'x'"),
         ("M,N,K\n#REF!,2,3\n", "line 2: M is '#ref!'"),
         ("M,N,K\n1.53E+05,2,3\n", "line 2: M is"),
@@ -339,7 +255,7 @@ def test_unusable_gemms_are_counted_with_a_reason(read):
         ('M,N,K,name\n1,2,3,"up\n4,5,6,"down"\n', "line 2: .*quotation marks"),
         ("M,N,K,m\n1,2,3,4\n", "line 1: two columns give m"),
         (f"M,N,K\n{10**30},2,3\n", "line 2: M .* beyond the limit"),
-        ("M,N,K\n", "no usable GEMM"),
+        ("M,N,K\n", "no usable GEMM. There is no row below its header"),
         (BENCH + BENCH[:50], "line 2: the line is cut off"),
         (BENCH.replace("1.000000", "nan"), "line 1: alpha is 'nan'"),
         (ITEM + ITEM[:40], "line 2: this item is cut off"),
@@ -380,12 +296,15 @@ SAMPLES = [
     "M,N,K,bias,dtype\n1,2,3,2,fp8\n",
     (DATA / "operators.trace.json").read_text(),
     (DATA / "llama_prefill.tunableop.csv").read_text(),
+    *(case(number).read_text() for number in ("04", "05b", "07", "10a", "12", "15")),
+    case("03").read_text(),
 ]
 
 
 @settings(seeded, max_examples=600)
 @given(st.sampled_from(SAMPLES), st.randoms(), st.text('0-,"[]{}\n xe.', max_size=2))
-def test_a_damaged_file_is_read_or_refused(read, text, random, insert):
+def test_a_damaged_file_is_read_or_refused(read, monkeypatch, text, random, insert):
+    monkeypatch.setattr(meta_model, "is_installed", lambda: False)  # it takes seconds to load
     at = random.randrange(len(text))
     with suppress(UsageError):
         workload = read(text[:at] + insert + text[at + random.choice([0, 1, 5, 10**6]) :])

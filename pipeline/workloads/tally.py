@@ -15,6 +15,7 @@ from pipeline.workloads.source import Source
 MOST_GEMMS = 100_000  # distinct ones
 _MOST_REMARKS = 50
 _MOST_NAMES = 4
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\xa0\u2028-\u202e\ud800-\udfff]")
 
 Key = TypeVar("Key", bound=Hashable)
@@ -114,6 +115,9 @@ class Tally:
     def skip_line(self, reason: str) -> None:
         self._remark("Skipped", reason, "line").calls += 1
 
+    def ignore_time(self) -> None:
+        self._remark("Ignored the time on", "it is no positive number", "line").calls += 1
+
     def note(self, text: str) -> None:
         text = _printable(text)
         if text not in self._notes and len(self._notes) < _MOST_REMARKS:
@@ -181,4 +185,4 @@ def _join(names: list[str]) -> str:
 
 def _printable(text: str) -> str:
     """Control characters would reach the terminal, and a lone surrogate cannot be saved."""
-    return _UNPRINTABLE.sub(" ", text)
+    return _UNPRINTABLE.sub(" ", _COLOUR.sub("", text))

@@ -22,11 +22,10 @@ EXPERTS_PER_TOKEN = (
 class Family:
     """What a config leaves to the model's code."""
 
-    defaults: dict[str, Any] = field(default_factory=dict)
+    defaults: dict[str, Any] = field(default_factory=dict)  # of each optional key that it reads
     needs: tuple[str, ...] = ("intermediate_size",)  # keys whose defaults only transformers has
     biased: str = ""  # the parts that always have a bias
     gated: bool = True
-    sparse: bool = False
     layout: str | None = None
 
 
@@ -35,32 +34,34 @@ _SPARSE_NEEDS = ("intermediate_size", "num_experts_per_tok")
 _UNGATED_BIASED = Family(needs=(), biased="qkv o mlp", gated=False)
 # A test holds each of these to transformers, with and without each key.
 EXACT = {
-    "llama": Family(),
-    "mistral": Family({_KV: 8}),
-    "mixtral": Family({_KV: 8, "num_local_experts": 8}, _SPARSE_NEEDS, sparse=True),
-    "qwen2": Family({_KV: 32}, biased="qkv"),
-    "qwen3": Family({_KV: 32, "head_dim": 128}),
+    "llama": Family({_KV: None, "head_dim": None, "attention_bias": False, "mlp_bias": False}),
+    "mistral": Family({_KV: 8, "head_dim": None}),
+    "mixtral": Family({_KV: 8, "head_dim": None, "num_local_experts": 8}, _SPARSE_NEEDS),
+    "qwen2": Family({_KV: 32, "head_dim": None}, biased="qkv"),
+    "qwen3": Family({_KV: 32, "head_dim": 128, "attention_bias": False}),
     "qwen3_moe": Family(
-        {_KV: 4, "num_experts": 128}, (*_SPARSE_NEEDS, "moe_intermediate_size"), sparse=True
+        {_KV: 4, "head_dim": None, "attention_bias": False, "num_experts": 128}
+        | {"moe_intermediate_size": 768, "decoder_sparse_step": 1, "mlp_only_layers": None},
+        _SPARSE_NEEDS,
     ),
-    "gemma": Family({_KV: 16, "head_dim": 256}),
-    "gemma2": Family({_KV: 4, "head_dim": 256}),
-    "gemma3_text": Family({_KV: 4, "head_dim": 256}),
-    "phi3": Family(),
-    "gpt2": replace(_UNGATED_BIASED, layout="nn"),
+    "gemma": Family({_KV: 16, "head_dim": 256, "attention_bias": False}),
+    "gemma2": Family({_KV: 4, "head_dim": 256, "attention_bias": False}),
+    "gemma3_text": Family({_KV: 4, "head_dim": 256, "attention_bias": False}),
+    "phi3": Family({_KV: None, "head_dim": None}),
+    "gpt2": replace(_UNGATED_BIASED, defaults={"n_inner": None}, layout="nn"),
     "gpt_oss": Family(
         {_KV: 8, "head_dim": 64, "attention_bias": True, "num_local_experts": 128},
         _SPARSE_NEEDS,
         biased="mlp router",
-        sparse=True,
     ),
     "deepseek_v3": Family(
-        {"q_lora_rank": 1536, "kv_lora_rank": 512, "qk_rope_head_dim": 64}
-        | {"first_k_dense_replace": 3, "n_shared_experts": 1, "n_routed_experts": 256},
-        (*_SPARSE_NEEDS, "moe_intermediate_size"),
-        sparse=True,
+        {"q_lora_rank": 1536, "kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64}
+        | {"v_head_dim": 128, "attention_bias": False, "first_k_dense_replace": 3}
+        | {"n_shared_experts": 1, "n_routed_experts": 256, "moe_intermediate_size": 2048},
+        _SPARSE_NEEDS,
     ),
 }
+_READ_BY_ALL = (*HIDDEN, *LAYERS, *_HEADS, *_EXPERTS, "vocab_size", "model_type", "architectures")
 # These only make a guess better.
 _ENCODERS = ("bert", "roberta", "xlm-roberta", "distilbert", "vit")
 _GUESSED = dict.fromkeys(
@@ -83,15 +84,20 @@ def is_exact(config: Config) -> bool:
 def has_foreign_experts(config: Config) -> bool:
     """The model is then its repository's own, and only borrows the type."""
     family = EXACT.get(config.model_type)
-    return family is not None and not family.sparse and config.get(*_EXPERTS) not in (None, 0, 1)
+    is_dense = family is not None and not family.defaults.keys() & set(_EXPERTS)
+    return is_dense and config.get(*_EXPERTS) not in (None, 0, 1)
 
 
 def weights(config: Config) -> list[Weight]:
     family = EXACT.get(config.model_type) or _GUESSED.get(config.model_type) or Family(needs=())
-    stated = {key for key in _EXPERTS if config.get(key) is not None}
-    config = config.with_defaults(
-        {key: value for key, value in family.defaults.items() if not (stated and key in _EXPERTS)}
-    )
+    if config.model_type in EXACT and not has_foreign_experts(config):
+        # As the class does, this passes over the keys of other types.
+        read = {*_READ_BY_ALL, *family.needs, *family.defaults}
+        defaults = dict(family.defaults)
+        if config.get(*_EXPERTS) is not None:  # perhaps under another of their names
+            defaults = {key: value for key, value in defaults.items() if key not in _EXPERTS}
+        stated = {key: value for key, value in config.fields.items() if key in read}
+        config = config.with_fields(defaults | stated)
     hidden, depth = config.size(*HIDDEN), config.size(*LAYERS)
     if depth > MOST_LAYERS:
         raise BadValue(f"the model has {depth:,} layers, and the limit is {MOST_LAYERS:,}")

@@ -53,8 +53,8 @@ class Config:
         key = next((key for key in _LANGUAGE_MODEL if isinstance(self.get(key), dict)), None)
         return Config(self.fields[key], self._text, self._source) if key else self
 
-    def with_defaults(self, defaults: dict[str, Any]) -> "Config":
-        return Config(defaults | self.fields, self._text, self._source)
+    def with_fields(self, fields: dict[str, Any]) -> "Config":
+        return Config(fields, self._text, self._source)
 
     def get(self, *spellings: str) -> Any:
         key = self._key(spellings)

@@ -4,8 +4,8 @@ Only classes that ship with transformers are used. A repository's own code is ne
 nothing is downloaded.
 """
 
-import copy
 import logging
+import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +30,10 @@ class CannotBuild(Exception):
     """Its text is the reason, as a clause."""
 
 
+class UnknownType(CannotBuild):
+    pass
+
+
 def is_installed() -> bool:
     return bool(find_spec("transformers") and find_spec("torch"))
 
@@ -45,7 +49,7 @@ def build(config: Config) -> Any:
     except CannotBuild:
         raise
     except Exception as error:  # a model's constructor can raise anything on an odd config
-        text = " ".join(str(error).split())[:200]
+        text = textwrap.shorten(str(error), 200, placeholder=" …")
         raise CannotBuild(f"transformers could not build it ({text})") from error
 
 
@@ -61,8 +65,8 @@ def _class_and_settings(config: Config) -> tuple[Any, Any]:
         settings_class = named.config_class
     else:
         version = transformers.__version__
-        raise CannotBuild(f"transformers {version} lacks the model_type {config.model_type!r}")
-    fields = _without_code(copy.deepcopy(config.fields)) | {"model_type": settings_class.model_type}
+        raise UnknownType(f"transformers {version} lacks the model_type {config.model_type!r}")
+    fields = _for_building(config.fields) | {"model_type": settings_class.model_type}
     settings = settings_class.from_dict(fields)
     if named and named.config_class is settings_class:
         return named, settings
@@ -87,10 +91,17 @@ def _class_for_part(settings_class: Any) -> Any:
     raise CannotBuild("transformers has no model for this part of a config")
 
 
-def _without_code(fields: dict[str, Any]) -> dict[str, Any]:
+def _for_building(value: Any) -> Any:
+    """A copy without what could name code, and with the infinities that transformers wraps."""
+    if isinstance(value, list):
+        return [_for_building(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {"__float__"}:
+        return float(value["__float__"])
     return {
-        key: _without_code(value) if isinstance(value, dict) else value
-        for key, value in fields.items()
+        key: _for_building(each)
+        for key, each in value.items()
         if key not in _IGNORED and "_implementation" not in key and "remote_code" not in key
     }
 

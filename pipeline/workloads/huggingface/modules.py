@@ -13,7 +13,7 @@ from pipeline.workloads.huggingface.weights import Weight
 _TOWERS = {
     "vision": r"vis(ion|ual)|image|video|vqmodel",
     "audio": r"audio|speech|codec",
-    "projector": r"projector|connector|qformer|resampler",
+    "projector": r"projector|connector|aligner|merger|qformer|resampler",
 }
 _CROSS_ATTENTION = re.compile(r"cross_?att|encoder_attn|encdecatt", re.IGNORECASE)
 _HEAD_SIZE = ("qk_head_dim", "head_dim", "head_size", "attention_head_size", "key_value_proj_dim")

@@ -143,20 +143,19 @@ def _scheme(config: Fields) -> str:
     if method in _SCHEMES or bits not in (4, 8):
         return _SCHEMES.get(method, f"the quantisation {method!r}")
     has_zeros = config.get("zero_point") or config.get("sym") is False
-    return "w4a16_zp" if bits == 4 and has_zeros else f"w{bits}a16"
+    return "w4a16_zp" if bits == 4 and has_zeros else f"w{bits:.0f}a16"
 
 
 def _group_scheme(group: Fields) -> str:
     """A group of compressed-tensors."""
     weights, inputs = _mapping(group.get("weights")), _mapping(group.get("input_activations"))
-    bits, size = weights.get("num_bits"), weights.get("group_size")
-    kind = f"{weights.get('type', 'int')}{bits}"
+    kind, size = _number_kind(weights), weights.get("group_size")
     if not inputs:
         integer = "w4a16" if weights.get("symmetric", True) else "w4a16_zp"
         four_bit = "mxfp4_a16" if size == 32 else "nvfp4_a16"
         known = {"int4": integer, "int8": "w8a16", "float8": "fp8_a16", "float4": four_bit}
         return known.get(kind, f"weights in {kind}")
-    if (input_kind := f"{inputs.get('type', 'int')}{inputs.get('num_bits')}") != kind:
+    if (input_kind := _number_kind(inputs)) != kind:
         return f"weights in {kind} with activations in {input_kind}"
     if kind == "float4":
         return "mxfp4" if size == 32 else "nvfp4"
@@ -166,6 +165,11 @@ def _group_scheme(group: Fields) -> str:
         return "mxfp8" if size == 32 else "fp8_block"
     scales = [_SCALINGS.get(str(each.get("strategy") or "tensor")) for each in (inputs, weights)]
     return f"fp8 {scales[0]} {scales[1]}" if all(scales) else "the scales of this fp8 checkpoint"
+
+
+def _number_kind(tensor: Fields) -> str:
+    """Such as float8 or int4."""
+    return f"{tensor.get('type', 'int')}{tensor.get('num_bits')}".removesuffix(".0")[:40]
 
 
 def _quark_scheme(config: Fields) -> str:

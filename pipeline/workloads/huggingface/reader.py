@@ -19,7 +19,7 @@ from pipeline.workloads.huggingface.config import (
     load_json,
     most_layers,
 )
-from pipeline.workloads.huggingface.meta_model import CannotBuild
+from pipeline.workloads.huggingface.meta_model import CannotBuild, UnknownType
 from pipeline.workloads.huggingface.quantisation import Format
 from pipeline.workloads.huggingface.weights import Weight
 from pipeline.workloads.presets import find_format, presets
@@ -27,6 +27,7 @@ from pipeline.workloads.source import BadValue, Source, open_source
 from pipeline.workloads.tally import Tally
 
 DEFAULT_TOKENS = (1, 2048)
+_LOOPS = re.compile(r"(loops|_cycles|num_passes|ut_steps)$")
 _INSTALL = "install transformers (pip install 'gemm-pipeline[models]')"
 _TRACE = "give a profiler trace of the model"
 
@@ -107,8 +108,10 @@ def _weights(config: Config, tally: Tally) -> list[Weight]:
     else:
         try:
             return _built_by_transformers(config, tally)
-        except CannotBuild as error:
+        except UnknownType as error:
             reason, remedy = str(error), f"upgrade transformers, or {_TRACE}"
+        except CannotBuild as error:
+            reason, remedy = str(error), _TRACE
     if language is not config:
         with suppress(CannotBuild, MissingKey):
             weights = _language_model_alone(language, tally)
@@ -155,6 +158,9 @@ def _note_what_is_counted(config: Config, weights: list[Weight], tally: Tally) -
             f"Layers named {', '.join(f'{each}.*' for each in towers)} get M from tokens= too, "
             "though they see another number of rows and do not run at every step."
         )
+    for key, value in config.language_model().fields.items():
+        if _LOOPS.search(key) and isinstance(value, int) and value > 1:
+            tally.note(f"{key[:60]}={value} runs some layers again, and `calls` counts them once.")
     if config.language_model().get("num_nextn_predict_layers", "mtp_num_hidden_layers"):
         tally.note("The layers that draft tokens for speculative decoding are left out.")
 

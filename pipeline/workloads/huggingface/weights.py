@@ -32,12 +32,12 @@ class Weight:
 
 
 _ATTENTION = r"(?i:att(n|ention))\w*(\.self|\.output)?|mixer"
-_MLP = r"(?i:mlps?|ffn?|feed_?forward\w*|experts?|dense\w*dense|moe|mixer)"
+_MLP = r"(?i:mlps?|mlp_block|ffn?|feed_?forward\w*|experts?|dense\w*dense|moe|mixer)"
 # By the end of a weight's path. The first to match decides.
 _PARTS = {
     "router": r"\.(gate|router)(\.(classifier|layer|linear|gate|proj|wg))?",
-    "lm_head": r"(^|\.)(lm_head(\.decoder)?|embed_out|predictions\.decoder|vocab_projector)"
-    r"|^(proj_out|decoder|head|output_projection)",
+    "lm_head": r"(^|\.)(lm_head(\.decoder|\.out_proj)?|embed_out|predictions\.decoder|vocab_projector)"
+    r"|^(proj_out|decoder|head)|(^|decoder\.)output_projection",
     "q_a": r"\.q_a_proj",
     "kv_a": r"\.kv_a_proj\w*",
     "q_b": r"(?<!indexer)\.q_b_proj",
@@ -45,7 +45,7 @@ _PARTS = {
     "o_a": r"\.o_a_proj",
     "o_b": r"\.o_b_proj",
     "qkv": r"\.(qkv|qkv_proj|query_key_value|c_attn|Wqkv|in_proj_weight)",
-    "q": rf"({_ATTENTION})\.(q|q_proj|query|q_lin|query_proj|q_attn|linear_q)",
+    "q": rf"({_ATTENTION})\.(q|q_proj|q_gate_proj|query|q_lin|query_proj|q_attn|linear_q)",
     "k": rf"({_ATTENTION})\.(k|k_proj|key|k_lin|key_proj|linear_k)",
     "v": rf"({_ATTENTION})\.(v|v_proj|value|v_lin|value_proj|linear_v)",
     "kv": rf"({_ATTENTION})\.kv_proj",

@@ -9,7 +9,7 @@ from pipeline.workloads.tally import Tally
 
 _CELL = r"[^\s,;|\"']"
 _ROW = re.compile(rf"\W*({_CELL}*)[\s,;|\"']*({_CELL}*)")
-_TIME_MS = re.compile(rf"[\s,;|\"']+{_CELL}+[\s,;|\"']+(\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)(?!\w)")
+_TIME_MS = re.compile(rf"[\s,;|\"']+{_CELL}+[\s,;|\"']+(\d+,\d+(?:e[-+]?\d+)?|{_CELL}+)")
 _SIGN = re.compile(r"^[^\w\n]*(\w{0,30}tunableop_|validator\W+pt_version)", re.I | re.M)
 _OP = re.compile(r"(\w*?)tunableop_(.+)_[nt]{2}")
 _PARAMS = re.compile(
@@ -37,7 +37,10 @@ def read(source: Source, tally: Tally) -> None:
             raise BadValue(CUT_OFF)
         with_ld = "_ld_" in params
         time = _TIME_MS.match(line, row.end())  # it follows the solution
-        add((op, params), time_us=time and duration_us(time[1].replace(",", "."), 1000))
+        time_us = duration_us(time[1].replace(",", "."), 1000) if time else None
+        if time and not time_us:
+            tally.ignore_time()
+        add((op, params), time_us=time_us)
 
 
 def _is_cut_off(params: str, with_ld: bool) -> bool:

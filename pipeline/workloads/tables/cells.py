@@ -23,6 +23,11 @@ def plain_title(title: str) -> str:
     return re.sub(r"\(.*\)|\[\d*\]:?|[\W_]", "", title)
 
 
+def plain_cell(text: str) -> str:
+    """pandas writes a column's 1 as 1.0 once any of its cells is empty."""
+    return re.sub(r"^(\d+)\.0$", r"\1", text.strip().lower())
+
+
 @dataclass(frozen=True)
 class Numbers:
     """Spreadsheets add thousands marks and decimals. With semicolons, a comma is a decimal mark."""

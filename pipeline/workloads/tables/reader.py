@@ -9,7 +9,7 @@ from operator import itemgetter
 from pipeline.workloads.gemm import Found
 from pipeline.workloads.source import CUT_OFF, BadValue, Source
 from pipeline.workloads.tables import cutlass, rows
-from pipeline.workloads.tables.cells import TIME_UNITS_US, Numbers, plain_title
+from pipeline.workloads.tables.cells import TIME_UNITS_US, Numbers, plain_cell, plain_title
 from pipeline.workloads.tally import Tally
 
 _SEPARATORS = ",;\t| "
@@ -118,12 +118,16 @@ class _Table:
 
     def _cells(self, picked: tuple[str, ...]) -> dict[str, str]:
         pairs = zip(self._keys, picked, strict=True)
-        return {key: text.strip().lower() for key, text in pairs if text.strip()}
+        return {key: plain_cell(text) for key, text in pairs if text.strip()}
 
     def _time_us(self, row: list[str]) -> float | None:
         if not self._time or (self._is_cutlass and cutlass.failed(self._cells(self._pick(row)))):
             return None
-        return self._numbers.time_us(self._cell(row, self._time), TIME_UNITS_US[self._time])
+        text = self._cell(row, self._time)
+        time_us = self._numbers.time_us(text, TIME_UNITS_US[self._time])
+        if text and not time_us:
+            self._tally.ignore_time()
+        return time_us
 
     def _parse(self, picked: tuple[str, ...]) -> Found:
         if self._is_cutlass:

@@ -32,8 +32,8 @@ COLUMNS = {
     for key, others in _SPELLINGS.items()
     for title in (key.replace("_", ""), *others.split())
 } | {title: title for title in TIME_UNITS_US}
-_TRANSPOSED = dict.fromkeys(("0", "n", "false", "no", "0.0"), False)
-_TRANSPOSED |= dict.fromkeys(("1", "t", "c", "true", "yes", "1.0"), True)
+_TRANSPOSED = dict.fromkeys(("0", "n", "false", "no"), False)
+_TRANSPOSED |= dict.fromkeys(("1", "t", "c", "true", "yes"), True)
 
 Cells = dict[str, str]  # those that are not empty, in lower case
 
