@@ -19,3 +19,7 @@ class KernelError(Exception):
 
 class WrongOutput(Exception):
     """A kernel handed back something that cannot be the product."""
+
+
+class MachineFault(UsageError):
+    """The machine failed, as by running out of memory. The work stays unfinished, and unblamed."""

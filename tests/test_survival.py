@@ -1,6 +1,5 @@
 """No crash, hang, kill or full disk loses a sweep, and nothing stale is ever reported."""
 
-import os
 import resource
 import signal
 import sqlite3
@@ -139,4 +138,4 @@ def test_eight_runs_at_once_share_a_new_store_and_cache(cli):
     assert len(list(cli.folder.glob("outputs/*/*/results.jsonl"))) == 8
     with sqlite3.connect(cli.folder / "outputs" / "mlflow.db") as store:
         assert store.execute("select count(*) from runs").fetchone() == (8 * 3,)
-    assert len(os.listdir(cli.folder / "cache" / "builds-v1")) == 6  # .o and .so, logs and locks
+    assert len(list(cli.folder.glob("cache/builds-*/*.so"))) == 1

@@ -2,9 +2,11 @@
 
 import ctypes
 import os
+from pathlib import Path
 from types import ModuleType
 
-from pipeline.compiler.toolchain import Toolchain, find_program
+from pipeline.compiler.host import OWN_STATICS
+from pipeline.compiler.toolchain import SYSTEM_FOLDERS, Toolchain, find_program
 from pipeline.errors import Unsupported, UsageError
 
 INSTALL_HINT = "install the [cuda] extra (in a checkout: pip install '.[cuda]')"
@@ -28,6 +30,8 @@ def cuda_toolchain(arch: str) -> Toolchain:
     # The -arch shorthand adds a pass for plain sm_90, which rejects wgmma.
     target = f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}"
     headers = pathfinder.find_nvidia_header_directory("cublas")
+    homes = {Path(program).parents[1], Path(program).resolve().parents[1]}
+    toolkit = [str(home / part) for home in homes for part in ("include", "targets")]
     return Toolchain(
         program,
         compile_flags=("-O3", "-std=c++17", target, "-Xcompiler=-fPIC", "-Xptxas=-v"),
@@ -35,6 +39,9 @@ def cuda_toolchain(arch: str) -> Toolchain:
         code_object_flags=("-cubin",),
         # pip's toolkit keeps its libraries in lib/, where nvcc does not look.
         search_flags=(f"-I{headers}", f"-L{headers}/../lib") if headers else (),
+        gcc_flags=(f"-Xcompiler={OWN_STATICS}",),
+        own_folders=(*SYSTEM_FOLDERS, *toolkit, *([headers] if headers else [])),
+        variables=("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"),
     )
 
 

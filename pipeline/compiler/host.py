@@ -1,8 +1,14 @@
 """The C and C++ compilers."""
 
 import os
+import re
+from dataclasses import replace
 
 from pipeline.compiler.toolchain import Toolchain, find_program
+
+# Without it gcc has all libraries in a process share the first one's inline and static variables,
+# so that new/gemm.cpp would run with the tables of old/gemm.cpp. clang needs and takes no flag.
+OWN_STATICS = "-fno-gnu-unique"
 
 
 def _toolchain(variable: str, usual: list[str | None], language: str, standard: str) -> Toolchain:
@@ -23,4 +29,6 @@ def c_toolchain(arch: str) -> Toolchain:
 
 
 def cpp_toolchain(arch: str) -> Toolchain:
-    return _toolchain("CXX", ["c++", "g++", "clang++"], "C++", "gnu++17")
+    toolchain = _toolchain("CXX", ["c++", "g++", "clang++"], "C++", "gnu++17")
+    is_gcc = re.search(r"\+\+.* \(.*\) \d", toolchain.version) and "clang" not in toolchain.version
+    return replace(toolchain, gcc_flags=(OWN_STATICS,) if is_gcc else ())

@@ -1,54 +1,54 @@
-"""Hashing a source file together with all the local files that it pulls in."""
+"""Hashing the files that a kernel is made of."""
 
-import ast
 import hashlib
+import os
 import re
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+ABSENT = ""
+SETTLED_S = 1  # a file system's clock may be this coarse
+SOURCE_SUFFIXES = ("c", "cc", "cpp", "cu", "cuh", "h", "hpp", "hip", "ptx")
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
+_NAMED = re.compile(rf"""["']([\w./-]{{1,200}}\.(?:so|{"|".join(SOURCE_SUFFIXES)}))["']""".encode())
+
+_hashes: dict[str, tuple[object, str]] = {}
+
+
+def content_hash(path: str | Path) -> str:
+    """ABSENT where no file can be read. A file that has not been touched is read only once."""
+    try:
+        status = os.stat(path)
+        stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        if (known := _hashes.get(str(path))) and known[0] == stamp:
+            return known[1]
+        with open(path, "rb") as file:
+            found = hashlib.file_digest(file, "sha256").hexdigest()
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
+        return ABSENT
+    if status.st_ctime < time.time() - SETTLED_S:
+        _hashes[str(path)] = stamp, found
+    return found
+
+
+def joint_digest(hashes: Iterable[str]) -> str:
+    """Depends on contents and not on paths, so a moved checkout keeps its builds."""
+    return hashlib.sha256(bytes.fromhex("".join(hashes))).hexdigest()[:16]
 
 
 def source_digest(source: Path, search: Sequence[Path] = ()) -> str:
-    """Depends on contents and not on paths, so a moved checkout keeps its builds."""
-    digest = hashlib.sha256()
-    pending, seen = [source.resolve()], set()
-    while pending:
-        path = pending.pop()
-        if path in seen:
-            continue
-        seen.add(path)
-        content = path.read_bytes()
-        digest.update(hashlib.sha256(content).digest())
-        names = _imports(content) if path.suffix == ".py" else _includes(content)
-        places = (folder / name for name in names for folder in (path.parent, *search))
-        pending += [place.resolve() for place in places if place.is_file()]
-    return digest.hexdigest()[:16]
+    """Of a file that we do not compile. What Python imports for it is recorded as it runs."""
+    return joint_digest(map(content_hash, with_named_files(source, search)))
 
 
-def _includes(content: bytes) -> Iterator[str]:
-    return (name.decode(errors="replace") for name in _INCLUDE.findall(content))
-
-
-def _imports(content: bytes) -> Iterator[str]:
-    try:
-        tree = ast.parse(content)
-    except (SyntaxError, ValueError):
-        return  # loading the file will report it
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            modules = [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            package = node.module or ""
-            modules = [package, *(f"{package}.{alias.name}" for alias in node.names)]
-        else:
-            # A file named in a string may be compiled or loaded at run time.
-            if isinstance(node, ast.Constant) and re.fullmatch(_KERNEL_FILE, str(node.value)):
-                yield str(node.value)
-            continue
-        for module in filter(None, modules):
-            stem = module.strip(".").replace(".", "/")
-            yield from (f"{stem}.py", f"{stem}/__init__.py")
-
-
-_KERNEL_FILE = r"[\w./-]{1,200}\.(c|cpp|cu|cuh|h|hip|ptx|so)"
+def with_named_files(source: Path, search: Sequence[Path] = ()) -> list[Path]:
+    """Python code may hand the sources that it names to a compiler that we cannot watch."""
+    found = [source]
+    for path in found:
+        if path.suffix[1:] in ("py", *SOURCE_SUFFIXES) and path.is_file():
+            names = (_NAMED if path.suffix == ".py" else _INCLUDE).findall(path.read_bytes())
+            places = (at / os.fsdecode(name) for name in names for at in (path.parent, *search))
+            there = dict.fromkeys(place.resolve() for place in places if os.path.isfile(place))
+            found += [place for place in there if place not in found]
+    return found
