@@ -36,8 +36,8 @@ _MLP = r"(?i:mlps?|mlp_block|ffn?|feed_?forward\w*|experts?|dense\w*dense|moe|mi
 # By the end of a weight's path. The first to match decides.
 _PARTS = {
     "router": r"\.(gate|router)(\.(classifier|layer|linear|gate|proj|wg))?",
-    "lm_head": r"(^|\.)(lm_head(\.decoder|\.out_proj)?|embed_out|predictions\.decoder|vocab_projector)"
-    r"|^(proj_out|decoder|head)|(^|decoder\.)output_projection",
+    "lm_head": r"(^|\.)(lm_head(\.decoder|\.out_proj)?|embed_out|predictions\.decoder)"
+    r"|^(proj_out|decoder|head|vocab_projector)|(^|decoder\.)output_projection",
     "q_a": r"\.q_a_proj",
     "kv_a": r"\.kv_a_proj\w*",
     "q_b": r"(?<!indexer)\.q_b_proj",
