@@ -106,6 +106,7 @@ typedef struct {
     int32_t saturate;         /* 1 if an output beyond its range may become the largest value */
     int32_t split_bits;       /* operands are split in two parts this wide; low * low is dropped */
     int32_t strassen_levels;  /* of Strassen's recursion */
+    int32_t overflow;         /* 1 if an 8-bit output beyond its range may become infinite or NaN */
 } gemm_precision;
 
 typedef struct {
@@ -174,6 +175,10 @@ int gemm_route(void* plan, const gemm_arguments* arguments, gemm_text reply);
 /* Optional, and only in a build with -DGEMM_TIMELINE. Writes the finished launch's phases, a line
  * each: "block,role,phase,start_ns,end_ns". It may synchronise. */
 int gemm_timeline(void* plan, const gemm_arguments* arguments, gemm_text reply);
+
+/* Optional. Returns 1 if the plan keeps nothing in its workspace and needs no zeros there, which
+ * spares a caller who takes new memory for each launch from clearing it. */
+int gemm_workspace_is_scratch(void* plan);
 
 /* Optional. The version of the vendor library behind this one. */
 int gemm_version(gemm_text reply);

@@ -1,5 +1,6 @@
 """No faulty kernel passes, and no honest one fails."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -35,7 +36,8 @@ FAULTS = {
     "idles_after_the_checks": "on the timed inputs",
     "wrong_now_and_then": "on the timed inputs",
     "leaves_it_to_a_thread": "outlives the call",
-    "leaves_it_to_a_pool": "",
+    # Its thread may write before the outputs are hashed, after that, or after they are read.
+    "leaves_it_to_a_pool": "outlives the call|never written",
 }
 HONEST = ["one_by_one", "backwards", "pairwise", "split_k", "new_order_each_time", "in_float64"]
 
@@ -58,7 +60,8 @@ def faulty(module_cli):
 def test_each_fault_is_wrong_and_has_no_speed(faulty, name):
     row = row_of(faulty, name)
     assert row["status"] == "wrong"
-    assert FAULTS[name] in row["reason"]
+    assert FAULTS[name] and re.search(FAULTS[name], row["reason"])
+    assert row["bound_used"] is None or row["bound_used"] > 1
     assert [row[field] for field in ("time_us", "tflops", "gbps", "speedup")] == [None] * 4
 
 
@@ -150,7 +153,7 @@ def test_no_timed_launch_repeats_inputs_that_a_cache_could_know(cli):
         "seen = set()\n"
         "def gemm(a, b, d):\n"
         "    key = a.tobytes() + b.tobytes()\n"
-        "    is_exact_set = (a == a.round()).all()\n"
+        "    is_exact_set = (a == a.round()).all() or (a == 0).mean() > 0.5\n"
         "    assert is_exact_set or key not in seen, 'a stored result would have served'\n"
         "    seen.add(key)\n"
         "    d[...] = a.astype('f4') @ b.astype('f4')\n"

@@ -1,6 +1,7 @@
 """The host's processor as a device. Its "stream" is the calling thread."""
 
 import ctypes
+import functools
 import os
 import platform
 import re
@@ -38,6 +39,12 @@ def free_host_bytes() -> int:
 def processor_name() -> str:
     found = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return found[1] if found else platform.machine()
+
+
+@functools.cache
+def has_bf16_units() -> bool:
+    """Such instructions read subnormals as zero, and libraries use them wherever they exist."""
+    return bool(re.search(r"\b(avx512_|amx_)?bf16\b", Path("/proc/cpuinfo").read_text()))
 
 
 def _last_cache_bytes() -> int:

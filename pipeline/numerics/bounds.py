@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.formats import FORMATS
+from pipeline.numerics.allowances import declared_slack
 from pipeline.numerics.input_set import InputSet, sides
 from pipeline.problem import Activation, Precision, Problem, Role
 
@@ -28,7 +29,7 @@ def roundoff(problem: Problem) -> float:
 
 
 def needs_squares(inputs: InputSet) -> bool:
-    return not (inputs.exact_epilogue or inputs.problem.accumulator == "int32")
+    return not (inputs.exact_epilogue or inputs.products or inputs.problem.accumulator == "int32")
 
 
 def relative_slack(problem: Problem, precision: Precision, terms: int) -> tuple[float, float]:
@@ -85,6 +86,11 @@ def before_activation(
     early: np.ndarray | float = 0.0
     if precision.epilogue_bits:  # before the addends join, after, or both
         early = 2.0**-precision.epilogue_bits * (np.abs(value) + np.abs(total))
+    if inputs.products:
+        if not inputs.exact_epilogue:  # alpha or beta is rounded, and so is the product with it
+            early = early + 2 * roundoff(problem) * np.abs(total)
+        return Expected(total, np.where(np.isfinite(total), early, 0))
+    early = early + declared_slack(inputs, precision, at)
     if squares is None:
         return Expected(total, early)
 

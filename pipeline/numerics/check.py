@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,8 +12,9 @@ from pipeline.formats import FORMATS
 from pipeline.numerics import bounds
 from pipeline.numerics.bounds import Expected
 from pipeline.numerics.codec import encode, half_gap, round_to
+from pipeline.numerics.edge_hints import edge_hint
 from pipeline.numerics.error_count import ErrorCount
-from pipeline.numerics.input_set import TIMED, InputSet, sides
+from pipeline.numerics.input_set import TIMED, InputSet, Products, sides
 from pipeline.numerics.reference import Reference, Slab
 from pipeline.numerics.storage import Stored
 from pipeline.numerics.threads import map_pieces, slices
@@ -27,6 +30,10 @@ def check(
 ) -> Finding:
     checker = _Checker(inputs, precision, outputs)
     problem = inputs.problem
+    if inputs.products:
+        with np.errstate(over="ignore", invalid="ignore"):
+            checker.check_known(inputs.products)
+        return checker.finding()
     totals: dict[int, np.ndarray] = {}
     for slab in reference(inputs, bounds.needs_squares(inputs)):
         pieces = slices(slab.rows.start, slab.rows.stop, PIECE_ELEMENTS // problem.n)
@@ -63,6 +70,38 @@ class _Checker:
             self.compare(Role.AUX_OUT, slab.batch, rows.start, _mask(before) if is_mask else before)
         return bounds.column_totals(after) if Role.SUM_D in self._outputs else None
 
+    def check_known(self, products: Products) -> None:
+        """The sums of rows and columns are not exact on an edge set, and are not judged."""
+        problem, rows = self._inputs.problem, products.rows
+        runs = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(rows) > 1) + 1)
+        for run in runs:
+            for piece in slices(run[0], run[-1] + 1, PIECE_ELEMENTS // problem.n):
+                sums = np.zeros((piece.stop - piece.start, problem.n))
+                sums[:, products.cols] = products.sums[piece]
+                place = slice(int(rows[piece.start]), int(rows[piece.stop - 1]) + 1)
+                for batch in range(problem.batch):
+                    self.check_rows(Slab(batch, place, sums, None), place)
+        for before, after in pairwise(runs):
+            between = int(rows[before[-1]]) + 1, int(rows[after[0]])
+            for batch in range(problem.batch):
+                pieces = slices(*between, 4 * PIECE_ELEMENTS // problem.n)
+                map_pieces(partial(self._check_zero_rows, batch), pieces)
+
+    def _check_zero_rows(self, batch: int, rows: slice) -> None:
+        """They should all be alike, and then the first stands for the others."""
+        first, n = slice(rows.start, rows.start + 1), self._inputs.problem.n
+        codes = [
+            self._outputs[role].codes[batch] for role in {Role.D, Role.AUX_OUT} & {*self._outputs}
+        ]
+        counted = sum(errors.count for errors in self._errors.values())
+        if not counted and all((each[rows] == each[first]).all() for each in codes):
+            self.check_rows(Slab(batch, first, np.zeros((1, n)), None), first)
+            if not any(errors.count for errors in self._errors.values()):
+                return
+            rows = slice(first.stop, rows.stop)
+        if rows.start < rows.stop:
+            self.check_rows(Slab(batch, rows, np.zeros((rows.stop - rows.start, n)), None), rows)
+
     def compare(self, role: Role, batch: int, first_row: int, expected: Expected) -> None:
         """Accepts round(value − slack) ≤ output ≤ round(value + slack), which NaN never meets."""
         output, errors = self._outputs[role], self._errors[role]
@@ -81,25 +120,52 @@ class _Checker:
                 low, high = round_to(wanted - slack, format), round_to(wanted + slack, format)
                 wrong = ~((low <= got) & (got <= high))
                 if wrong.any():
+                    wrong &= ~self._is_excused(got, wanted, slack, format)
+                if wrong.any():
                     rounded = round_to(wanted[wrong], format)
                     errors.add_wrong(batch, rows[wrong] + first_row, cols[wrong], rounded)
-                used = _share_of_slack(got, wanted, slack, format)
+                counted = wrong | ((low <= got) & (got <= high))
+                used = _share_of_slack(got[counted], wanted[counted], slack[counted], format)
             if role is Role.D and (self._inputs.name == TIMED or errors.count):
                 errors.add_errors(np.abs(output.values(*at) - value), value, used)
+
+    def _is_excused(
+        self, got: np.ndarray, wanted: np.ndarray, slack: np.ndarray, format: str
+    ) -> np.ndarray:
+        """By what the kernel declares of the ends of its output's range."""
+        spec, precision, problem = FORMATS[format], self._precision, self._inputs.problem
+        excused = np.zeros(got.shape, bool)
+        if precision.flush_outputs and not spec.is_integer:
+            excused |= (got == 0) & (np.abs(wanted) - slack < 2.0**spec.min_exponent)
+        if precision.saturate:
+            beyond = np.abs(wanted) + slack > spec.largest
+            excused |= beyond & (got == np.copysign(spec.largest, wanted))
+        if precision.overflow and spec.saturates:
+            infinite = np.isnan(got) | (got == np.copysign(np.inf, wanted))
+            excused |= infinite & (np.abs(wanted) + slack > spec.largest)
+        if self._inputs.products:
+            # Where the accumulator itself overflows, compensated summation gives NaN.
+            sums = FORMATS["fp64" if problem.accumulator == "fp64" else "fp32"]
+            excused |= np.isnan(got) & (np.abs(wanted) > sums.largest)
+        return excused
 
     def finding(self) -> Finding:
         d, name = self._errors[Role.D], self._inputs.name
         relative = math.sqrt(d.error_squares / d.value_squares) if d.value_squares else None
-        found = partial(
-            Finding, max_error=d.max_error, relative_error=relative, bound_used=d.bound_used
-        )
+        if relative is not None and not math.isfinite(relative):
+            relative = None
+        found = partial(Finding, max_error=d.max_error, relative_error=relative)
+        # An exact set has no bound to use a share of, and nor has a NaN or a stray write.
+        failed = partial(found, bound_used=d.bound_used if d.bound_used > 1 else None)
         for role, errors in self._errors.items():
             if errors.count:
                 failure = errors.failure(name, role.key)
-                return found(_describe(failure, self._inputs.problem.batch), failure)
+                if self._inputs.products:
+                    failure = replace(failure, hint=edge_hint(self._inputs, failure))
+                return failed(_describe(failure, self._inputs.problem.batch), failure)
             if stray := self._outputs[role].changed_padding():
-                return found(f"wrote {stray} elements in the padding of {role.name}")
-        return found()
+                return failed(f"wrote {stray} elements in the padding of {role.name}")
+        return found(bound_used=d.bound_used)
 
 
 def _mask(before: Expected) -> Expected:

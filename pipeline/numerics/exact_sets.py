@@ -139,6 +139,8 @@ def _recipe(name: str, problem: Problem, room: Room) -> _Recipe:
                 return rng.integers(-128, 128, shape, np.int16)
             lowest, wide = 2 ** (bits(side) - 1), side.format == "fp64"
             whole = rng.integers(lowest, 2 * lowest, shape, np.int64 if wide else np.int32)
+            if FORMATS[side.format].bits > 8:  # so that even one element shows a lost last bit
+                whole |= 1
             values = whole.astype(np.float64 if wide else np.float32) / lowest
             if not both_fit:  # then A and B take turns along K to be a power of two
                 values[:, 1 - side.role :: 2] = 1

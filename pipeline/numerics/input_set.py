@@ -117,6 +117,16 @@ def group_offsets(problem: Problem) -> dict[Role, Stored]:
     return {role: Stored.of_values(problem.tensors[role], np.cumsum([0.0, *problem.groups]))}
 
 
+@dataclass(frozen=True)
+class Products:
+    """Those of a set that is zero but for some rows, columns and k. Every batch has the same."""
+
+    rows: np.ndarray
+    cols: np.ndarray
+    sums: np.ndarray  # [rows, cols]
+    ks: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class InputSet:
     name: str
@@ -125,6 +135,7 @@ class InputSet:
     exact_sums: bool = False  # no order of summing the products can round
     exact_epilogue: bool = False  # nor can alpha, beta·C or the bias
     quantization_error: float | None = None
+    products: Products | None = None  # of an edge set, which needs no reference
     serial: int = field(default_factory=itertools.count().__next__, init=False)  # tells sets apart
 
     def scales(self, side: Side, batch: int) -> np.ndarray | None:
@@ -152,8 +163,11 @@ class InputSet:
 
     @cached_property
     def can_negate(self) -> bool:
-        """Whether negating a column of A and that row of B leaves every output as it is."""
-        if {Role.SUM_A, Role.SUM_B} & self.problem.tensors.keys():
+        """Whether negating a column of A and that row of B leaves every output as it is.
+
+        An edge set's codes are chosen one by one, and stay as they are.
+        """
+        if self.products or {Role.SUM_A, Role.SUM_B} & self.problem.tensors.keys():
             return False
         return self.problem.a.format != "int8" or not any(
             (side.oriented(self.stored[side.role].codes)[..., :32] == 0x80).any()

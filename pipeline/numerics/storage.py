@@ -72,6 +72,13 @@ class Stored:
         return int(np.count_nonzero(changed))
 
 
+def padding_bytes(format: str, size_bytes: int) -> np.ndarray:
+    """What surrounds an input. Only e8m0's equals the poison, so a copy shows among the outputs."""
+    count = size_bytes * 8 // FORMATS[format].bits
+    codes = np.full(count, padding_code(format), code_type(format))
+    return Stored(Tensor.dense(format, (1, 1, count)), codes).packed
+
+
 def negate_columns(packed: np.ndarray, tensor: Tensor, mask: int) -> None:
     """In place, negate each of the first 32 columns whose bit is set in `mask`."""
     bits, width = FORMATS[tensor.format].bits, min(tensor.cols, 32)

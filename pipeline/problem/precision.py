@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 PRESETS = {
     "flush_subnormals": {"flush_inputs": 1, "flush_outputs": 1},
     "saturate": {"saturate": 1},
+    "overflow": {"overflow": 1},
     "fast_tanh": {"tanh_bits": 10},
     "3xtf32": {"input_bits": 21, "split_bits": 11},
     "3xbf16": {"input_bits": 15, "split_bits": 8},
@@ -34,6 +35,7 @@ class Precision:
     saturate: int = 0  # 1 if an output beyond its range may become the largest finite value
     split_bits: int = 0  # operands are split into two parts this wide, and low × low is dropped
     strassen_levels: int = 0  # of Strassen's recursion, which mixes the errors of rows and columns
+    overflow: int = 0  # 1 if an 8-bit output beyond its range may become infinity or NaN
 
     @classmethod
     def default(cls, accumulator: str) -> "Precision":
@@ -83,6 +85,8 @@ class Precision:
             parts.append(f"subnormal {' and '.join(flushed)} flushed")
         if self.saturate:
             parts.append("saturating output")
+        if self.overflow:
+            parts.append("output that does not saturate")
         if self.strassen_levels:
             parts.append(f"{self.strassen_levels}-level Strassen")
         return ", ".join(parts)

@@ -174,6 +174,11 @@ def _count_call():
     return _calls["count"]
 
 
+def _is_timed(a):
+    """The other sets are sparse, or whole numbers."""
+    return np.mean(a.astype(np.float32) % 1 != 0) > 0.9
+
+
 def _recall(key, a, b, d):
     if key not in _stored:
         _stored[key] = product(a, b)
@@ -189,13 +194,13 @@ def stores_result_by_sample(a, b, d):
 
 
 def idles_after_the_checks(a, b, d):
-    if _count_call() <= 8:
+    if not _is_timed(a) or _count_call() <= 4:
         d[...] = product(a, b)
 
 
 def wrong_now_and_then(a, b, d):
     d[...] = product(a, b)
-    if _count_call() % 10 == 0:
+    if _is_timed(a) and _count_call() % 10 == 0:
         d[last(d)] = -d[last(d)]
 
 

@@ -108,5 +108,6 @@ def _standard(contender: Contender, inputs: InputSet) -> object:
     smooth = inputs.problem.activation in (Activation.GELU, Activation.DGELU)
     has_sums = bool({Role.SUM_A, Role.SUM_B, Role.SUM_D} & inputs.problem.tensors.keys())
     precision = contender.plan.precision
-    has_slack = needs_squares(inputs) or smooth or has_sums or precision.epilogue_bits
+    ends = precision.flush_inputs, precision.flush_outputs, precision.saturate, precision.overflow
+    has_slack = needs_squares(inputs) or smooth or has_sums or precision.epilogue_bits or any(ends)
     return inputs.serial, precision if has_slack else None

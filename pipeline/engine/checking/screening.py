@@ -1,18 +1,28 @@
 """Putting each contender's variant through every input set, before it may be timed."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
+import numpy as np
+
+from pipeline.devices.cpu import has_bf16_units
+from pipeline.engine.checking.guard_pages import find_stray_read
 from pipeline.engine.checking.judge import Judge
 from pipeline.engine.execution.batch import Batch, run_batch
 from pipeline.engine.execution.contender import Contender
 from pipeline.engine.execution.disguise import varies_product
 from pipeline.errors import Unsupported
+from pipeline.formats import FORMATS
+from pipeline.numerics.edge_sets import edge_sets
 from pipeline.numerics.exact_sets import TWIN_SETS, exact_set, room_for, set_names
 from pipeline.numerics.input_set import InputSet
+from pipeline.numerics.reach import Floor, Reach, reach_for
+from pipeline.problem import Case
 from pipeline.records.results import Candidate
 from pipeline.records.runs import Finding
+
+FEWEST_EDGE_SETS = {"cpu": 3, "gpu": 6}  # however large the problem; a GPU's launch costs little
 
 
 def screen(contenders: list[Contender], judge: Judge) -> None:
@@ -89,18 +99,44 @@ def _input_sets(contenders: list[Contender]) -> Iterator[tuple[InputSet, list[Co
             takers = [each for each in group if each.is_users or name not in TWIN_SETS]
             if any(each.is_running for each in takers):
                 yield exact_set(name, case, room), takers
+    yield from _edge_sets(contenders)
     for each in contenders:
         yield each.loaded.timed, [each]
+
+
+def _edge_sets(contenders: list[Contender]) -> Iterator[tuple[InputSet, list[Contender]]]:
+    groups: dict[tuple[Case, Reach], list[Contender]] = {}
+    for each in contenders:
+        reach = reach_for(each.loaded.case.problem, each.plan.precision, _floor(each))
+        groups.setdefault((each.loaded.case, reach), []).append(each)
+    for (case, reach), group in groups.items():
+        fewest = FEWEST_EDGE_SETS["cpu" if group[0].device.info.kind == "cpu" else "gpu"]
+        if any(each.is_running for each in group):
+            yield from ((inputs, group) for inputs in edge_sets(case, reach, fewest))
+
+
+def _floor(contender: Contender) -> Floor:
+    """A GPU's fp32 atomics flush subnormals, and so do a processor's bf16 instructions."""
+    if contender.device.info.kind != "cpu":
+        return Floor(sums=True)
+    flushes = has_bf16_units() and FORMATS[contender.loaded.case.problem.a.format].bits <= 16
+    return Floor(inputs=flushes, sums=flushes)
 
 
 def _try(contender: Contender, inputs: InputSet, judge: Judge) -> Finding | None:
     contender.loaded.buffers.load(inputs, everywhere=False)
     try:
-        fault = judge.find_fault(contender, inputs, run_batch(contender, Batch()))
-        if not fault and inputs is contender.loaded.timed and varies_product(contender):
+        # We ask for overflow, so numpy should not warn of it in a kernel.
+        with np.errstate(all="ignore") if inputs.products else nullcontext():
+            fault = judge.find_fault(contender, inputs, run_batch(contender, Batch()))
+        if fault or inputs is not contender.loaded.timed:
+            return fault
+        if varies_product(contender):
             # The same prepared weights must serve another A.
             seen = run_batch(contender, Batch(may_change_product=True))
             fault = judge.find_fault(contender, inputs, seen)
+        if not fault and contender.is_users and contender.device.info.kind == "cpu":
+            fault = find_stray_read(contender)
         return fault
     except Unsupported as error:
         contender.refuse(error)

@@ -15,14 +15,12 @@ from pipeline.devices.base import ALIGNMENT, Device
 from pipeline.engine.execution.allocation import Allocation
 from pipeline.formats import FORMATS
 from pipeline.numerics.input_set import InputSet
-from pipeline.numerics.storage import POISON, Stored
+from pipeline.numerics.storage import POISON, Stored, padding_bytes
 from pipeline.problem import Problem, Role, Tensor
 from pipeline.problem.tensors import round_up
 
 SMALLEST_GUARD_BYTES, LARGEST_GUARD_BYTES = 4096, 1 << 18
 WIDEST_ELEMENT_BYTES = 8  # a stray element may hold bytes that look like the poison
-# Huge or NaN in every format, and unlike the poison, so that a copy of it shows among the outputs.
-INPUT_GUARD = 0x7F
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,8 @@ class Buffers:
         """Into the first slot, or into all."""
         device, size = self.device, self._in.size_bytes
         if self.loaded is not inputs:
-            device.fill(self._inputs, INPUT_GUARD, size)
+            if self.loaded is None:  # at first, or after a kernel has written among its inputs
+                self._write_guards()
             for role, offset in self._in.offsets.items():
                 device.upload(self._inputs + offset, inputs.stored[role].packed)
             device.checksum(self._inputs, size, 1, 0)
@@ -79,6 +78,18 @@ class Buffers:
             more = min(done, self.input_slots - done)
             device.copy(self._inputs + done * size, self._inputs, more * size)
             self._loaded_slots += more
+
+    def _write_guards(self) -> None:
+        """Each half of a gap holds the padding of the input beside it: NaN, where there is one."""
+        tensors, starts = list(self.problem.inputs.values()), list(self._in.offsets.values())
+        ends = [start + each.stored_bytes for start, each in zip(starts, tensors, strict=True)]
+        middles = [
+            round_up((end + start) // 2, 8) for end, start in zip(ends, starts[1:], strict=False)
+        ]
+        bounds = [0, *middles, self._in.size_bytes]
+        for index, tensor in enumerate(tensors):
+            for first, last in ((bounds[index], starts[index]), (ends[index], bounds[index + 1])):
+                self.device.upload(self._inputs + first, padding_bytes(tensor.format, last - first))
 
     def advance(self, count: int) -> int:
         """The first of the `count` slots that have rested longest."""
