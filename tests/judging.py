@@ -1,5 +1,8 @@
 """Putting a Python kernel through the judge's input sets in this process, in milliseconds."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 
 from pipeline.backends.base import Arguments
@@ -59,3 +62,7 @@ def first_fault(kernel, case, declared="", sets=all_sets):
         if reason := check(inputs, precision_of(case, declared), outputs, cpu_reference).reason:
             return reason
     return None
+
+
+def load_kernels(name):
+    return runpy.run_path(str(Path(__file__).parent / "kernels" / f"{name}.py"))

@@ -1,13 +1,18 @@
 """`pipeline.gemm`, against float64 products."""
 
+import ctypes
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import pipeline
+from pipeline.backends.abi import MAX_ROLES
+from pipeline.backends.library import LibraryPlan
 
 rng = np.random.default_rng(0)
 
@@ -66,11 +71,123 @@ square = whole(4, 4)
         ((square, square), {"bias": whole(3)}, "bias must be float32"),
         ((square.astype(np.int64), square), {}, "not int64"),
         ((whole(0, 4), square), {}, "no empty arrays"),
+        ((whole(2, 4, 4), np.broadcast_to(square, (2, 4, 4))), {}, "b's matrices are broadcast"),
+        ((square.astype(np.int8), square), {}, "takes int8 for a and b"),
+        ((square, square, square.astype(np.int8)), {}, "out is int8, but must be"),
+        ((square, square), {"scale_a": whole(1)}, "scale_a goes with an fp8 a"),
     ],
 )
 def test_bad_arguments_are_named(arguments, keywords, words):
-    with pytest.raises(ValueError, match=words):
+    with pytest.raises(ValueError, match=words) as raised:
         pipeline.gemm(*arguments, **keywords)
+    assert "=" not in str(raised.value)  # as the command line's keys are written
+
+
+def test_alpha_and_beta_are_read_on_every_call():
+    torch = pytest.importorskip("torch")
+    for alpha, beta in ((np.array(2.0), np.ones(1)), (torch.tensor(2.0), torch.ones(1))):
+        for _ in range(2):
+            got = pipeline.gemm(square, square, alpha=alpha, beta=beta, c=square)
+            assert np.array_equal(got, alpha.item() * exact(square, square) + beta.item() * square)
+            alpha *= 2
+            beta += 1
+    with pytest.raises(TypeError, match="alpha must be one number"):
+        pipeline.gemm(square, square, alpha=np.ones(2))
+
+
+def test_only_c_may_share_memory_with_out_and_only_element_for_element():
+    a, b, frame = whole(6, 8), whole(8, 6), whole(7, 12)
+    out, beside = frame[:6, :6], frame[:6, 6:]
+    for c in (beside, out):
+        wanted = exact(a, b) + c
+        assert np.array_equal(pipeline.gemm(a, b, out, c=c, beta=1), wanted)
+    before = frame.copy()
+    for name, keywords in (
+        ("c", {"c": frame[1:, :6], "beta": 1}),
+        ("c", {"c": frame.ravel()[:36].reshape(6, 6), "beta": 1}),
+        ("bias", {"bias": frame[2, 3:9]}),
+    ):
+        with pytest.raises(ValueError, match=f"out overlaps {name}"):
+            pipeline.gemm(a, b, out, **keywords)
+    narrow = [each.astype(ml_dtypes.float8_e4m3fn) for each in (a, b)]
+    with pytest.raises(ValueError, match="out overlaps scale_b"):
+        pipeline.gemm(*narrow, out, scale_a=np.float32(2), scale_b=frame[3, :1])
+    assert np.array_equal(frame, before)
+
+
+def test_arrays_whose_memory_is_not_their_values_are_refused_even_after_a_plain_call():
+    torch = pytest.importorskip("torch")
+
+    class Wrapper(torch.Tensor):
+        """As a DTensor is made."""
+
+        @classmethod
+        def __torch_dispatch__(cls, function, types, arguments=(), keywords=None):
+            raise NotImplementedError
+
+    plain = torch.from_numpy(square)
+    freed = plain.clone()
+    freed.untyped_storage().resize_(0)
+    pipeline.gemm(square, square), pipeline.gemm(plain, plain)
+    for good, bad, words in (
+        (square, np.ma.masked_less(square, 0), "masked array"),
+        (plain, torch._neg_view(plain), "negated view"),
+        (plain, torch.Tensor._make_wrapper_subclass(Wrapper, (4, 4)), "is a Wrapper"),
+        (plain, plain.to_sparse(), "sparse"),
+        (plain, plain.to("meta"), "on meta"),
+        (plain, freed, "no memory"),
+        (plain, square, "one library"),
+    ):
+        for pair in ((good, bad), (bad, good)):
+            with pytest.raises((TypeError, ValueError), match=words):
+                pipeline.gemm(*pair)
+    weights = torch.nn.Parameter(plain)
+    assert np.array_equal(pipeline.gemm(plain, weights), exact(square, square))
+
+
+def test_autograd_notices_that_out_was_overwritten():
+    torch = pytest.importorskip("torch")
+    out = torch.ones(4, 4)
+    loss = (torch.ones(4, 4, requires_grad=True) * out).sum()
+    pipeline.gemm(torch.eye(4), torch.eye(4), out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_the_workspace_is_zero_at_every_launch(monkeypatch):
+    launch, seen = LibraryPlan.launch, []
+
+    def spy(plan, arguments):
+        seen.append(any(ctypes.string_at(arguments[MAX_ROLES], plan.workspace_bytes)))
+        launch(plan, arguments)
+
+    monkeypatch.setattr(LibraryPlan, "launch", spy)
+    for _ in range(3):
+        pipeline.gemm(whole(9, 9), whole(9, 9))
+    assert seen == [False] * 3
+
+
+def test_shapes_and_callers_share_one_pool_of_threads():
+    a, b = whole(160, 128), whole(128, 128)
+    wanted, before = exact(a, b), len(os.listdir("/proc/self/task"))
+
+    def is_right(m):
+        return np.array_equal(pipeline.gemm(a[:m], b), wanted[:m])
+
+    with ThreadPoolExecutor(4) as callers:
+        assert all(callers.map(is_right, [*range(100, 160), *[160] * 200]))
+        assert len(os.listdir("/proc/self/task")) <= before + 4 + len(os.sched_getaffinity(0))
+
+
+def test_it_goes_on_working_in_a_forked_child(cli):
+    code = (
+        "import os, numpy, pipeline; a = numpy.ones((256, 256), 'f4'); pipeline.gemm(a, a)\n"
+        "if not os.fork():\n"
+        "    os._exit(7 * all((pipeline.gemm(a[:m], a) == 256).all() for m in (256, 200)))\n"
+        "print(os.waitstatus_to_exitcode(os.wait()[1]))"
+    )
+    command = [sys.executable, "-c", code]
+    assert subprocess.check_output(command, env=cli.environment(), timeout=120) == b"7\n"
 
 
 def test_it_imports_neither_hydra_nor_mlflow(cli):
@@ -129,3 +246,17 @@ def test_cupy():
     cupy = pytest.importorskip("cupy")
     a, b = whole(100, 72, dtype=np.float16), whole(72, 200, dtype=np.float16)
     assert np.array_equal(pipeline.gemm(cupy.asarray(a), cupy.asarray(b)).get(), exact(a, b))
+
+
+@pytest.mark.gpu
+def test_a_planned_call_from_new_threads_and_in_place():
+    torch = pytest.importorskip("torch")
+    for m, n, k in ((16, 512, 4096), (257, 1001, 136), (512, 512, 512)):
+        a, w, c = (torch.from_numpy(whole(*s)).cuda().bfloat16() for s in ((m, k), (n, k), (m, n)))
+        wanted, b = a.double() @ w.double().T, w.T
+        outs = [pipeline.gemm(a, b, torch.empty_like(c)).zero_() for _ in range(4)]
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(pipeline.gemm, [a] * 4, [b] * 4, outs))
+        assert all(torch.equal(out, wanted.bfloat16()) for out in outs)
+        wanted = (wanted + c).bfloat16()
+        assert torch.equal(pipeline.gemm(a, b, c, c=c, beta=1), wanted)

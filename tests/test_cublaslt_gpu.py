@@ -62,6 +62,9 @@ def test_rounding_before_the_epilogue_is_declared_only_where_it_may_happen(cli):
     rows = sweep(cli, FIRST, "shape=[17x17x333,192x256x384]", epilogues)
     assert [row["status"] for row in rows] == ["ok"] * 10
     early = {(row["m"], row["epilogue"]) for row in rows if "8 bits" in (row["precision"] or "")}
+    if not rows[0]["environment"]["library"].startswith("cuBLASLt 13.1."):
+        assert early == {(row["m"], row["epilogue"]) for row in rows if row["epilogue"] != "relu"}
+        return
     unaligned = {(17, name) for name in ("bias", "bias_gelu", "bias_relu_aux", "dgelu_bgrad")}
     assert early == unaligned | {(192, "dgelu_bgrad")}
 

@@ -8,6 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from judging import case_of
+
+from pipeline.devices.cpu import CpuDevice
+from pipeline.engine.execution.buffers import Buffers
+from pipeline.numerics.codec import decode
+from pipeline.numerics.storage import Stored
+from pipeline.numerics.timed_set import timed_set
 
 KERNELS = Path(__file__).parent / "kernels"
 
@@ -35,6 +42,7 @@ FAULTS = {
     "stores_result_by_sample": "are wrong",
     "idles_after_the_checks": "on the timed inputs",
     "wrong_now_and_then": "on the timed inputs",
+    "reads_past_the_end": "reads past the end of B",
     "leaves_it_to_a_thread": "outlives the call",
     # Its thread may write before the outputs are hashed, after that, or after they are read.
     "leaves_it_to_a_pool": "outlives the call|never written",
@@ -119,6 +127,30 @@ def test_faults_that_need_their_own_problem(cli, name, options, words):
     ran = cli("hw=cpu", *options.split(), kernels("faulty.py", name))
     rows = [row for row in ran.rows if row["backend"] == "faulty"]
     assert rows and all(row["status"] == "wrong" and words in row["reason"] for row in rows)
+
+
+def test_a_read_past_an_input_shows_though_its_value_is_thrown_away(cli):
+    reasons = {
+        "loads_one_too_many_of_a": "it reads past the end of A",
+        "loads_the_next_column_of_b": "it reads past the end of B",
+    }
+    honest = ["only_prefetches", "relies_on_alignment", "waits_for_its_own_thread"]
+    ran = cli("hw=cpu", "dtype=fp32", "shape=33x35x37", kernels("stray_reads.c", *reasons, *honest))
+    assert [row_of(ran, name)["status"] for name in honest] == ["ok"] * 3
+    assert {name: row_of(ran, name)["reason"].partition(".")[0] for name in reasons} == reasons
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp32", "fp64", "fp8_block_fnuz", "mxfp8", "nvfp4"])
+def test_what_lies_on_either_side_of_an_input_is_nan_in_its_format(dtype):
+    case = case_of(dtype, "3x5x37", beta=1)
+    buffers = Buffers(device := CpuDevice(), case.problem, 1, 1)
+    buffers.load(timed_set(case), everywhere=False)
+    for role, tensor in case.problem.inputs.items():
+        start = buffers.address(role, 0)
+        for address in (start - 1024, start + tensor.stored_bytes):
+            codes = Stored.of_bytes(tensor, device.download(address, 1024)).flat
+            values = decode(codes, tensor.format)
+            assert (values == 6 if tensor.format == "e2m1" else np.isnan(values)).all()
 
 
 def test_zeros_do_not_pass_for_a_product_of_tiny_inputs(cli):

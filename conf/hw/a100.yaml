@@ -1,7 +1,7 @@
-# A100 80 GB SXM. The other A100s compute as fast; give their bandwidth with hw.peak_gbps=.
+# A100 80 GB SXM.
 name: a100
 kind: cuda
-match: "A100\\b"
+match: "A100\\b(?!.*(40GB|PCI[Ee]|MIG|\\dC$))"
 baseline: cublaslt
 backends: [cublaslt, numba_cuda]
 default_shape: 4096x4096x4096

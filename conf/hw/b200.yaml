@@ -1,7 +1,7 @@
 # B200 in an HGX board.
 name: b200
 kind: cuda
-match: "\\bB200"
+match: "\\bB200(?!.*(MIG|\\dC$))"
 baseline: cublaslt
 backends: [cublaslt, numba_cuda]
 default_shape: 4096x4096x4096

@@ -1,7 +1,7 @@
-# H100 SXM. The PCIe and NVL cards have lower peaks: use hw=nvidia or set them.
+# H100 SXM. The PCIe and NVL cards, MIG slices and virtual GPUs (H100-20C) have lower peaks.
 name: h100
 kind: cuda
-match: "H100(?!.*(PCIe|NVL))" # a regular expression, searched for in the device's name
+match: "H100(?!.*(PCIe|NVL|MIG|\\dC$))" # a regular expression, searched for in the device's name
 baseline: cublaslt
 backends: [cublaslt, hopper, numba_cuda]
 default_shape: 4096x4096x4096

@@ -6,7 +6,7 @@
 #include "native.h"
 #include "pool.h"
 
-enum { MOST_THREADS = 1024, CODES_OF_A_BYTE = 256 };
+enum { CODES_OF_A_BYTE = 256 };
 
 /* The fastest first. */
 static const instruction_set* const INSTRUCTION_SETS[] = {
@@ -18,7 +18,6 @@ static const instruction_set* const INSTRUCTION_SETS[] = {
 typedef struct {
     const gemm_problem* problem;
     schedule plan;
-    thread_pool* pool;
     float scale_values[2][CODES_OF_A_BYTE]; /* by GEMM_A and GEMM_B */
 } native_plan;
 
@@ -179,9 +178,9 @@ int gemm_plan(const gemm_problem* problem, const char* options, const char* vari
     native_plan* native = calloc(1, sizeof *native);
     if (!native) return gemm_reply(reply, GEMM_FAILED, "out of memory");
     native->problem = problem;
-    native->plan = make_schedule(problem, *chosen, threads ? threads : available_cpus());
-    native->pool = pool_create(native->plan.threads);
-    if (!native->pool) {
+    const int most_threads = threads ? threads : smaller(available_cpus(), MOST_THREADS);
+    native->plan = make_schedule(problem, *chosen, most_threads);
+    if (!pool_retain(native->plan.threads)) {
         gemm_reply(reply, GEMM_FAILED, "could not start %d threads", native->plan.threads);
         free(native);
         return GEMM_FAILED;
@@ -208,12 +207,11 @@ int gemm_launch(void* plan, const gemm_arguments* arguments, gemm_text reply) {
     for (int role = GEMM_TENSOR_SCALE_A; role <= GEMM_TENSOR_SCALE_B; ++role)
         if (native->problem->tensors[role].format != GEMM_ABSENT)
             run.alpha *= *(const float*)arguments->data[role];
-    pool_run(native->pool, compute_tiles, &run);
+    pool_run(native->plan.threads, compute_tiles, &run);
     return GEMM_OK;
 }
 
 void gemm_destroy(void* plan) {
-    native_plan* native = plan;
-    pool_destroy(native->pool);
-    free(native);
+    pool_release();
+    free(plan);
 }

@@ -4,7 +4,6 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -19,7 +18,6 @@ enum { IDLE, OFFERED, WORKING, DISMISSED };
 typedef struct {
     _Alignas(CACHE_LINE_BYTES) atomic_int state;
     pthread_t thread;
-    thread_pool* pool;
 } worker;
 
 typedef struct {
@@ -28,13 +26,14 @@ typedef struct {
     atomic_int sleepers;
 } doorbell;
 
-struct thread_pool {
+static struct {
+    pthread_mutex_t in_use;     /* held for a job, and to change the rest */
     doorbell offered, finished; /* the workers sleep on one, and the caller on the other */
     pool_job* job;
     void* context;
-    int count;
-    worker workers[];
-};
+    int plans, count;
+    worker workers[MOST_THREADS - 1];
+} pool;
 
 int available_cpus(void) {
 #ifdef CPU_COUNT
@@ -80,47 +79,71 @@ static bool move(worker* moved, int from, int to) {
 
 static void* serve(void* argument) {
     worker* self = argument;
-    thread_pool* pool = self->pool;
     while (self->state != DISMISSED) {
-        wait_while(self, IDLE, &pool->offered);
+        wait_while(self, IDLE, &pool.offered);
         if (!move(self, OFFERED, WORKING)) continue;
-        pool->job(pool->context, 1 + (int)(self - pool->workers));
+        pool.job(pool.context, 1 + (int)(self - pool.workers));
         self->state = IDLE;
-        ring(&pool->finished);
+        ring(&pool.finished);
     }
     return NULL;
 }
 
-thread_pool* pool_create(int threads) {
-    thread_pool* pool = aligned_alloc(CACHE_LINE_BYTES, sizeof *pool + threads * sizeof(worker));
-    if (!pool) return NULL;
-    *pool = (thread_pool){.offered = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0},
-                          .finished = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0}};
-    for (; pool->count < threads - 1; ++pool->count) {
-        worker* next = &pool->workers[pool->count];
-        *next = (worker){.state = IDLE, .pool = pool};
-        if (pthread_create(&next->thread, NULL, serve, next) != 0) {
-            pool_destroy(pool);
-            return NULL;
-        }
+/* Also in the child of a fork, which has none of the threads and may have inherited held locks. */
+static void start_empty(void) {
+    pthread_mutex_init(&pool.in_use, NULL);
+    pool.offered = (doorbell){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
+    pool.finished = (doorbell){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
+    pool.count = 0;
+}
+
+__attribute__((constructor)) static void on_load(void) {
+    start_empty();
+    pthread_atfork(NULL, NULL, start_empty);
+}
+
+static bool grow(int workers) {
+    for (; pool.count < workers; ++pool.count) {
+        worker* next = &pool.workers[pool.count];
+        next->state = IDLE;
+        if (pthread_create(&next->thread, NULL, serve, next) != 0) return false;
     }
-    return pool;
+    return true;
 }
 
-void pool_run(thread_pool* pool, pool_job* job, void* context) {
-    pool->job = job;
-    pool->context = context;
-    for (int i = 0; i < pool->count; ++i) pool->workers[i].state = OFFERED;
-    ring(&pool->offered);
+bool pool_retain(int threads) {
+    pthread_mutex_lock(&pool.in_use);
+    ++pool.plans;
+    const bool started = grow(threads - 1);
+    pthread_mutex_unlock(&pool.in_use);
+    if (!started) pool_release();
+    return started;
+}
+
+void pool_run(int threads, pool_job* job, void* context) {
+    if (threads == 1 || pthread_mutex_trylock(&pool.in_use) != 0) {
+        job(context, 0);
+        return;
+    }
+    grow(threads - 1); /* after a fork */
+    const int helpers = smaller(threads - 1, pool.count);
+    pool.job = job;
+    pool.context = context;
+    for (int i = 0; i < helpers; ++i) pool.workers[i].state = OFFERED;
+    ring(&pool.offered);
     job(context, 0);
-    for (int i = 0; i < pool->count; ++i)
-        if (!move(&pool->workers[i], OFFERED, IDLE))
-            wait_while(&pool->workers[i], WORKING, &pool->finished);
+    for (int i = 0; i < helpers; ++i)
+        if (!move(&pool.workers[i], OFFERED, IDLE))
+            wait_while(&pool.workers[i], WORKING, &pool.finished);
+    pthread_mutex_unlock(&pool.in_use);
 }
 
-void pool_destroy(thread_pool* pool) {
-    for (int i = 0; i < pool->count; ++i) pool->workers[i].state = DISMISSED;
-    ring(&pool->offered);
-    for (int i = 0; i < pool->count; ++i) pthread_join(pool->workers[i].thread, NULL);
-    free(pool);
+void pool_release(void) {
+    pthread_mutex_lock(&pool.in_use);
+    if (--pool.plans == 0) {
+        for (int i = 0; i < pool.count; ++i) pool.workers[i].state = DISMISSED;
+        ring(&pool.offered);
+        for (; pool.count > 0; --pool.count) pthread_join(pool.workers[pool.count - 1].thread, NULL);
+    }
+    pthread_mutex_unlock(&pool.in_use);
 }

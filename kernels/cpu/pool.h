@@ -1,8 +1,10 @@
-/* Threads that help the caller with one job at a time. */
+/* Threads that help the caller with one job at a time. All plans share them. */
 #ifndef GEMM_CPU_POOL_H
 #define GEMM_CPU_POOL_H
 
-typedef struct thread_pool thread_pool;
+#include <stdbool.h>
+
+enum { MOST_THREADS = 1024 };
 
 /* Thread 0 is the caller. A thread that wakes late may never join, so the job must hand out its
  * work as threads ask for it. */
@@ -10,12 +12,14 @@ typedef void pool_job(void* context, int thread);
 
 int available_cpus(void);
 
-/* `threads` counts the caller. Null if they cannot be started. */
-thread_pool* pool_create(int threads);
+/* `threads` counts the caller. False if they cannot be started; else match it with pool_release. */
+bool pool_retain(int threads);
 
-/* Returns when every thread that joined the job has left it. */
-void pool_run(thread_pool* pool, pool_job* job, void* context);
+/* Returns when every thread that joined the job has left it. A caller that finds the pool at work
+ * for another does its job alone. */
+void pool_run(int threads, pool_job* job, void* context);
 
-void pool_destroy(thread_pool* pool);
+/* The threads end with the last plan. */
+void pool_release(void);
 
 #endif

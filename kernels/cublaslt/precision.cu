@@ -8,10 +8,16 @@ namespace {
 
 /* Algorithm ids, named for where the heuristic picks them. */
 constexpr int32_t UNALIGNED = 24, HOPPER_DGELU = 39, HOPPER = 66;
+constexpr int MEASURED_CAPABILITY = 90;
+constexpr size_t MEASURED_VERSION = 1301; /* without its patch number */
 
 /* An algorithm without a fused form of an epilogue stores D, then runs a second kernel over it. The
- * library does not say when, so this lists what was seen to round once in 13.1 on an H100. */
+ * library does not say when, so this lists what was seen to round once in 13.1 on an H100. Elsewhere
+ * the same ids name other kernels, and nothing is known. */
 bool is_known_to_fuse(const gemm_problem& problem, const Algorithm& algorithm) {
+    if (current_device().capability != MEASURED_CAPABILITY ||
+        cublasLtGetVersion() / 100 != MEASURED_VERSION)
+        return false;
     const bool split = algorithm.splits != 1;
     switch (problem.activation) {
         case GEMM_DGELU: return algorithm.id == HOPPER_DGELU && !has(problem, GEMM_SUM_D);

@@ -1,7 +1,7 @@
 """PyTorch's own products: mm, bmm, addmm, the int8 product and the scaled one."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from pipeline.backends.python_function import PythonBackend
@@ -10,8 +10,10 @@ from pipeline.devices.base import Device
 from pipeline.errors import Unsupported
 from pipeline.formats import FORMATS
 from pipeline.problem import Activation, Precision, Problem, Role
+from pipeline.records.device import DeviceInfo
 
 SCALINGS = {("tensor", "tensor"), ("row", "row"), ("1x128", "128x128"), ("mx", "mx")}
+MX_LINES, MX_BLOCKS = 128, 4
 
 
 def _refuse_the_rest(problem: Problem) -> None:
@@ -42,9 +44,12 @@ def _gemm(a: Any, b: Any, d: Any, problem: Problem, **given: Any) -> None:
     if a.element_size() == 1:
         try:
             if problem.a.format == "int8":
-                torch._int_mm(a, b, out=d)
+                torch._int_mm(_with_plain_strides(a), _with_plain_strides(b), out=d)
             else:
                 scales = given["scale_a"], given["scale_b"]
+                if problem.a.scaling == "mx":
+                    tiled = not torch.version.hip
+                    scales = mx_scales(scales[0], tiled), mx_scales(scales[1].T, tiled)
                 fast = problem.accumulator == "fp32_fast"
                 torch._scaled_mm(a, b, *scales, addend, None, d.dtype, fast, out=d)
         except (RuntimeError, ValueError) as error:  # torch states its limits only when called
@@ -57,40 +62,92 @@ def _gemm(a: Any, b: Any, d: Any, problem: Problem, **given: Any) -> None:
         multiply(d if addend is None else addend, a, b, beta=beta, alpha=problem.alpha, out=d)
 
 
+def _with_plain_strides(matrix: Any) -> Any:
+    """On a CPU, torch._int_mm writes nothing for a single row whose own stride is 1."""
+    is_odd = matrix.shape[0] == 1 and matrix.stride() == (1, 1)
+    return matrix.as_strided(matrix.shape, (matrix.shape[1], 1)) if is_odd else matrix
+
+
+def mx_scales(scales: Any, tiled: bool) -> Any:
+    """From [lines, blocks] to what torch._scaled_mm takes: padded to 128 lines and 4 blocks.
+
+    NVIDIA reads tiles of that size, in which the four blocks of lines 32 apart lie side by side.
+    """
+    import torch
+
+    lines, blocks = scales.shape
+    if not tiled and (lines % MX_LINES or blocks % MX_BLOCKS):
+        raise Unsupported("on AMD, torch takes MX scales only if M, N and K are multiples of 128")
+    codes = scales.view(torch.uint8)
+    if lines % MX_LINES or blocks % MX_BLOCKS:
+        codes = torch.nn.functional.pad(codes, (0, -blocks % MX_BLOCKS, 0, -lines % MX_LINES))
+    if tiled:
+        tiles = codes.reshape(-1, MX_LINES // 32, 32, codes.shape[1] // MX_BLOCKS, MX_BLOCKS)
+        codes = tiles.permute(0, 3, 2, 1, 4).reshape(codes.shape)
+    return codes.contiguous().view(scales.dtype)
+
+
+@contextmanager
+def full_precision(torch: Any, problem: Problem) -> Iterator[None]:
+    """torch's switches are global, and a user's kernel must find them as it left them."""
+    cuda = torch.backends.cuda.matmul
+    tf32 = problem.a.format == "tf32"
+    # Left on, these let the library round split-K partial sums, or all sums, to 16 bits.
+    wanted: list[tuple[Any, str, object]] = [
+        (cuda, "allow_bf16_reduced_precision_reduction", False),
+        (cuda, "allow_fp16_reduced_precision_reduction", False),
+        (cuda, "allow_fp16_accumulation", False),
+    ]
+    if hasattr(cuda, "fp32_precision"):  # once anyone has set this, reading allow_tf32 raises
+        wanted.append((cuda, "fp32_precision", "tf32" if tf32 else "ieee"))
+        wanted.append((torch.backends.mkldnn.matmul, "fp32_precision", "ieee"))
+    else:
+        wanted.append((cuda, "allow_tf32", tf32))
+    changed = [
+        (owner, name, value, before)
+        for owner, name, value in wanted
+        if (before := getattr(owner, name, value)) != value and (before, value) != ("none", "ieee")
+    ]
+    try:
+        for owner, name, value, _ in changed:
+            setattr(owner, name, value)
+        yield
+    finally:
+        for owner, name, _, before in changed:
+            if name == "fp32_precision":  # it may have been inherited from a wider setting
+                setattr(owner, name, "none")
+            if getattr(owner, name) != before:
+                setattr(owner, name, before)
+
+
+def _precision(problem: Problem, device: DeviceInfo) -> Precision:
+    precision = Precision.default(problem.accumulator)
+    is_fp8 = problem.a.format in ("e4m3", "e5m2") and device.kind == "cuda"
+    if is_fp8 and problem.accumulator == "fp32":
+        precision = precision.lowered("fp8_promoted")
+    if device.kind == "cpu" and FORMATS[problem.d.format].bits == 8:
+        precision = precision.lowered("overflow")  # its casts do not saturate
+    # By AMD's descriptions of their matrix units.
+    flushed = ("fp16", "bf16") if device.arch == "gfx90a" else ("bf16",)
+    if device.arch.startswith(("gfx90a", "gfx11")) and problem.a.format in flushed:
+        precision = precision.lowered("flush_subnormals")
+    return precision
+
+
 def load(device: Device, options: Mapping[str, object]) -> PythonBackend:
     wrap = torch_wrapper(device)
     import torch
 
-    matmul = torch.backends.cuda.matmul
-
     def gemm(a: Any, b: Any, d: Any, problem: Problem, **given: Any) -> None:
-        # Left on, torch lets the library round split-K partial sums to 16 bits. These are global,
-        # and a user's kernel in the same worker must find them as it left them.
-        wanted = {
-            "allow_tf32": problem.a.format == "tf32",
-            "allow_bf16_reduced_precision_reduction": False,
-            "allow_fp16_reduced_precision_reduction": False,
-        }
-        before = {name: getattr(matmul, name) for name in wanted}
-        try:
-            for name, value in wanted.items():
-                setattr(matmul, name, value)
-            _gemm(a, b, d, problem, **given)
-        finally:
-            for name, value in before.items():
-                setattr(matmul, name, value)
-
-    def precision(problem: Problem) -> Precision:
-        default = Precision.default(problem.accumulator)
-        is_fp8 = problem.a.format in ("e4m3", "e5m2") and device.info.kind == "cuda"
-        if is_fp8 and problem.accumulator == "fp32":
-            return replace(Precision.default("fp32_fast"), chain=128)
-        return default
+        if device.info.kind == "cpu" and problem.a.format not in ("fp32", "tf32"):
+            return _gemm(a, b, d, problem, **given)  # no switch applies, and they take time
+        with full_precision(torch, problem):
+            return _gemm(a, b, d, problem, **given)
 
     return PythonBackend(
-        _gemm if device.info.kind == "cpu" else gemm,
+        gemm,
         wrap,
-        precision=precision,
+        precision=lambda problem: _precision(problem, device.info),
         prepare=_refuse_the_rest,
         version=f"torch {torch.__version__}",
     )

@@ -1,18 +1,19 @@
 """From arrays as they lie in memory to the problem that they pose. Raises ValueError."""
 
-from typing import Any
+from typing import Any, get_args
 
-from pipeline.api.frameworks import Framework
+from pipeline.api.frameworks import Framework, framework_of
 from pipeline.errors import UsageError
 from pipeline.formats import FORMATS
 from pipeline.problem import Dtype, Problem, Request, Role, make_problem
+from pipeline.problem.dtypes import OutputFormat
 
 FORMAT_NAMED = {
     each.numpy_name: each.name
     for each in FORMATS.values()
     if each.bits >= 8 and each.name not in ("tf32", "e8m0")
 }
-ACCUMULATORS = {"fp64": "fp64", "int8": "int32"}
+OUTPUT_FORMATS = get_args(OutputFormat)
 
 
 def format_of(array: Any) -> str:
@@ -20,6 +21,14 @@ def format_of(array: Any) -> str:
     if name not in FORMAT_NAMED:
         raise ValueError(f"gemm takes {', '.join(FORMAT_NAMED)}, not {name}")
     return FORMAT_NAMED[name]
+
+
+def require_plain_arrays(framework: Framework, arrays: dict[str, Any]) -> None:
+    """Raises TypeError too."""
+    for name, array in arrays.items():
+        if framework_of(type(array)) is not framework:
+            raise TypeError(f"all of gemm's arrays must come from one library, and {name} does not")
+        framework.require_plain(name, array)
 
 
 def usual_output(a: Any) -> str:
@@ -74,7 +83,9 @@ def problem_of(
     for name, outer in (("scale_a", -2), ("scale_b", -1)):
         if name in arrays:
             formats[name] = _scaling(name, tuple(arrays[name].shape), shape[outer], outer)
-    formats["accumulator"] = ACCUMULATORS.get(formats["a"], "fp32")
+    _check_formats(formats)
+    in_fp64 = "fp64" in formats.values()
+    formats["accumulator"] = "int32" if formats["a"] == "int8" else "fp64" if in_fp64 else "fp32"
     request = Request(
         *(m, n, a.shape[-1], batch[0] if batch else 1),
         layout=orders["a"] + orders["b"],
@@ -96,6 +107,26 @@ def problem_of(
         if role > Role.D:
             _require_stored_as(framework, name, array, problem, role)
     return problem, roles
+
+
+def _check_formats(formats: dict[str, str]) -> None:
+    for letter, name in (("c", "c"), ("d", "out")):
+        if letter in formats and formats[letter] not in OUTPUT_FORMATS:
+            known = ", ".join(FORMATS[each].numpy_name for each in OUTPUT_FORMATS)
+            raise ValueError(
+                f"{name} is {FORMATS[formats[letter]].numpy_name}, but must be one of {known}"
+            )
+    integers = {"a": "int8", "b": "int8", "c": "int32", "d": "int32"}
+    if (
+        any(each.startswith("int") for each in formats.values())
+        and not formats.items() <= integers.items()
+    ):
+        raise ValueError(
+            "an integer product takes int8 for a and b, int32 for c and out, and no scales"
+        )
+    for name in "ab":
+        if f"scale_{name}" in formats and FORMATS[formats[name]].bits > 8:
+            raise ValueError(f"scale_{name} goes with an fp8 {name}; for a wider type use alpha")
 
 
 def _role(problem: Problem, name: str) -> Role:
@@ -120,6 +151,11 @@ def _storage(framework: Framework, name: str, array: Any) -> tuple[str, int | No
     ):
         is_whole = not any(each % 1 for each in strides)
         if is_whole and (length == 1 or step == 1) and (lines == 1 or ld >= length):
+            if stride is not None and stride < lines * (ld if lines > 1 else length):
+                raise ValueError(
+                    f"{name}'s matrices are broadcast, interleaved or in reverse order, and gemm "
+                    "copies nothing. Make it contiguous first."
+                )
             return order, int(ld) if lines > 1 else None, stride
     raise ValueError(
         f"{name} is neither row-major nor column-major, and gemm copies nothing. "

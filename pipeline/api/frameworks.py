@@ -20,12 +20,13 @@ class Scratch:
     give_back: Callable[[Any], None] = lambda owner: None
 
 
-HOST_SCRATCH = Scratch(lambda size, stream: ((held := np.empty(size, np.uint8)).ctypes.data, held))
+# Zeroed, as kernels/abi.h promises.
+HOST_SCRATCH = Scratch(lambda size, stream: ((held := np.zeros(size, np.uint8)).ctypes.data, held))
 
 
 @dataclass(frozen=True, slots=True)
 class Framework:
-    signature: Callable[[Any], tuple[Any, ...]]  # shape, strides, dtype, device
+    signature: Callable[[Any], tuple[Any, ...]]  # shape, strides, and all else that a plan rests on
     strides_count_bytes: bool
     address: Callable[[Any], int]
     empty: Callable[[tuple[int, ...], Any, Any], Any]  # shape, dtype, an array on that device
@@ -35,6 +36,8 @@ class Framework:
     current_ordinal: Callable[[], int]
     on_device: Callable[[int], AbstractContextManager[object]]
     gpu_scratch: Scratch
+    require_plain: Callable[[str, Any], None] = lambda name, array: None  # its memory is its values
+    mark_written: Callable[[Any], None] = lambda array: None
 
 
 def _framework_of(kind: type) -> Framework:
@@ -44,16 +47,23 @@ def _framework_of(kind: type) -> Framework:
         ("cupy", "ndarray", _cupy),
     ):
         if name in sys.modules and issubclass(kind, getattr(sys.modules[name], attribute)):
-            return make(sys.modules[name])
+            return make(sys.modules[name])  # one for all of a library's subclasses
     raise TypeError(f"gemm takes torch, CuPy or numpy arrays, not {kind.__name__}")
 
 
 framework_of: Callable[[type], Framework] = functools.cache(_framework_of)
 
 
+@functools.cache
 def _numpy(_: Any) -> Framework:
+    def require_plain(name: str, array: Any) -> None:
+        if isinstance(array, np.ma.MaskedArray):
+            raise TypeError(
+                f"{name} is a masked array, whose mask gemm would ignore: use .filled()"
+            )
+
     return Framework(
-        signature=lambda array: (array.shape, array.strides, array.dtype, array.flags.writeable),
+        signature=lambda x: (x.shape, x.strides, x.dtype, x.flags.writeable, type(x)),
         strides_count_bytes=True,
         address=lambda array: array.__array_interface__["data"][0],
         empty=lambda shape, dtype, like: np.empty(shape, dtype),
@@ -63,37 +73,57 @@ def _numpy(_: Any) -> Framework:
         current_ordinal=lambda: CPU,
         on_device=nullcontext,
         gpu_scratch=HOST_SCRATCH,
+        require_plain=require_plain,
     )
 
 
+@functools.cache
 def _torch(torch: Any) -> Framework:
-    def ordinal(tensor: Any) -> int:
-        if tensor.device.type not in ("cpu", "cuda") or tensor.is_neg():
-            raise ValueError(f"gemm takes plain tensors on a CPU or CUDA, not {tensor.device}")
-        return int(tensor.get_device())
+    def require_plain(name: str, tensor: Any) -> None:
+        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise TypeError(
+                f"{name} is a {type(tensor).__name__}, which does not keep its values as a plain "
+                "tensor does: pass the plain tensor that holds them"
+            )
+        if tensor.layout != torch.strided or tensor.is_nested:
+            raise TypeError(f"{name} is sparse, nested or otherwise not a dense tensor")
+        if not torch._C._has_storage(tensor):
+            raise TypeError(f"{name} has no memory of its own, as under vmap")
+        if tensor.device.type not in ("cpu", "cuda"):
+            raise ValueError(
+                f"gemm takes tensors on a CPU or CUDA, and {name} is on {tensor.device}"
+            )
+        if tensor.is_neg():
+            raise ValueError(
+                f"{name} is a negated view, and gemm copies nothing: use .resolve_neg()"
+            )
 
     def take(size: int, stream: int) -> tuple[int, int]:
         address = torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream)
         return address, address
 
     return Framework(
-        signature=lambda tensor: (tensor.shape, tensor.stride(), tensor.dtype, tensor.device),
+        signature=lambda x: (x.shape, x.stride(), x.dtype, x.device, x.is_neg(), type(x)),
         strides_count_bytes=False,
         address=torch.Tensor.data_ptr,
         empty=lambda shape, dtype, like: like.new_empty(shape, dtype=dtype),
         dtype_named=functools.partial(getattr, torch),
-        ordinal=ordinal,
+        ordinal=torch.Tensor.get_device,
         # The public forms of these build Python objects, which takes microseconds.
         stream=lambda ordinal: torch._C._cuda_getCurrentRawStream(ordinal),
         current_ordinal=lambda: torch._C._cuda_getDevice(),
         on_device=torch.cuda.device,
         gpu_scratch=Scratch(take, lambda at: torch._C._cuda_cudaCachingAllocator_raw_delete(at)),
+        require_plain=require_plain,
+        # Autograd then notices if it had saved the old contents.
+        mark_written=torch.autograd.graph.increment_version,
     )
 
 
+@functools.cache
 def _cupy(cupy: Any) -> Framework:
     return Framework(
-        signature=lambda array: (array.shape, array.strides, array.dtype, array.device.id),
+        signature=lambda x: (x.shape, x.strides, x.dtype, x.device.id, type(x)),
         strides_count_bytes=True,
         address=lambda array: array.data.ptr,
         empty=lambda shape, dtype, like: cupy.empty(shape, dtype),

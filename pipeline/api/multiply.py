@@ -2,22 +2,28 @@
 
 import ctypes
 import functools
+import math
+import os
+import threading
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import yaml
 
 from pipeline import CONF
-from pipeline.api.describe import output_shape, problem_of, usual_output
+from pipeline.api.describe import output_shape, problem_of, require_plain_arrays, usual_output
 from pipeline.api.frameworks import CPU, HOST_SCRATCH, Framework, Scratch, framework_of
+from pipeline.api.overlap import Extent, refuse_overlap
 from pipeline.backends.abi import MAX_ROLES
 from pipeline.backends.library import LibraryBackend, LibraryPlan
 from pipeline.backends.loading import build, load
+from pipeline.devices.base import Device
 from pipeline.devices.discovery import DeviceRequest, open_device
+from pipeline.devices.gpu import Gpu
 from pipeline.engine.tuning.cache import entry_path, read_winner
-from pipeline.formats import FORMATS
-from pipeline.problem import Problem, Role
+from pipeline.problem import Problem
 from pipeline.settings import BackendSpec, Target
 
 MOST_PLANS = 4096
@@ -27,19 +33,36 @@ GPU_ALIGNMENT = 16
 _Arguments = ctypes.c_void_p * (MAX_ROLES + 2)
 _WORKSPACE, _STREAM = MAX_ROLES, MAX_ROLES + 1
 _NAMES = ("a", "b", "out", "c", "bias", "scale_a", "scale_b")
+_NUMBERS = (int, float)
 
 
 @dataclass(frozen=True, slots=True)
 class _Call:
     plan: LibraryPlan
     roles: tuple[int, ...]  # of the arrays, in the order that they are passed
-    sizes_bytes: tuple[int, ...]  # of a, b and out
+    extents: tuple[Extent, ...]
     output: tuple[tuple[int, ...], Any]  # its shape and dtype
+    device: Device
     ordinal: int
     scratch: Scratch
 
 
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.activated: set[int] = set()
+
+
 _calls: dict[tuple[Any, ...], _Call] = {}
+_thread = _Thread()
+_planning = threading.Lock()  # a library lists its variants in one buffer
+
+
+def _renew_lock() -> None:
+    global _planning
+    _planning = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 def gemm(
@@ -62,54 +85,79 @@ def gemm(
     on an H100 or H200 and `native` on a CPU, and raises Unsupported for what they cannot do.
     """
     framework = framework_of(type(a))
+    if type(alpha) not in _NUMBERS or type(beta) not in _NUMBERS:
+        alpha, beta = _number("alpha", alpha), _number("beta", beta)
     arrays = [a, b] if out is None else [a, b, out]
     key: tuple[Any, ...] = (alpha, beta, activation, variant)
     if c is not None or bias is not None or scale_a is not None or scale_b is not None:
-        extras = (c, bias, scale_a, scale_b)
-        arrays += [each for each in extras if each is not None]
-        key += tuple(each is None for each in extras)
+        # A numpy scalar has no lasting address.
+        extras = (np.asarray(x) if isinstance(x, np.generic) else x for x in (scale_a, scale_b))
+        c, bias, scale_a, scale_b = given = (c, bias, *extras)
+        arrays += [each for each in given if each is not None]
+        key += tuple(each is None for each in given)
     try:
         key = (key, *map(framework.signature, arrays))
-    except AttributeError as error:
-        raise TypeError("all of gemm's arrays must come from one library") from error
+        call = _calls.get(key)
+    except (AttributeError, RuntimeError):
+        require_plain_arrays(framework, _named(a, b, out, c, bias, scale_a, scale_b))
+        raise
 
-    call = _calls.get(key)
-    if out is None:
+    if call is None:
+        require_plain_arrays(framework, _named(a, b, out, c, bias, scale_a, scale_b))
+    if is_new := out is None:
         shape, dtype = call.output if call else _output_for(framework, a, b)
         arrays.insert(2, out := framework.empty(shape, dtype, a))
     if call is None:
-        given = zip(_NAMES, (a, b, out, c, bias, scale_a, scale_b), strict=True)
-        named = {name: array for name, array in given if array is not None}
+        named = _named(a, b, out, c, bias, scale_a, scale_b)
+        call = _plan_call(framework, named, alpha, beta, activation, variant)
         if len(_calls) >= MOST_PLANS:
             _calls.clear()
-        call = _calls[key] = _plan_call(framework, named, alpha, beta, activation, variant)
+        _calls[key] = call
+    addresses = list(map(framework.address, arrays))
+    if 0 in addresses:
+        raise ValueError(f"{call.extents[addresses.index(0)].name} has no memory behind it")
+    if not is_new:
+        refuse_overlap(call.extents, addresses)
+        framework.mark_written(out)
     if call.ordinal == CPU or call.ordinal == framework.current_ordinal():
-        _launch(framework, call, arrays)
+        _launch(framework, call, addresses)
     else:
         with framework.on_device(call.ordinal):
-            _launch(framework, call, arrays)
+            _launch(framework, call, addresses)
     return out
 
 
-def _launch(framework: Framework, call: _Call, arrays: list[Any]) -> None:
+def _named(*arrays: Any) -> dict[str, Any]:
+    return {name: array for name, array in zip(_NAMES, arrays, strict=True) if array is not None}
+
+
+def _number(name: str, value: Any) -> float:
+    """An array's value as it is now, since the array may change before the next call."""
+    if not hasattr(value, "__float__") or math.prod(getattr(value, "shape", ())) != 1:
+        raise TypeError(f"{name} must be one number, not {value!r}")
+    return float(value.item() if hasattr(value, "item") else value)
+
+
+def _launch(framework: Framework, call: _Call, addresses: list[int]) -> None:
     arguments, plan, low_bits, stream = _Arguments(), call.plan, 0, 0
-    addresses = list(map(framework.address, arrays))
     for role, address in zip(call.roles, addresses):  # noqa: B905, a keyword doubles zip's time
         arguments[role] = address
         low_bits |= address
-    at_a, at_b, at_out = addresses[:3]
-    size_a, size_b, size_out = call.sizes_bytes
-    if -size_out < at_out - at_a < size_a or -size_out < at_out - at_b < size_b:
-        raise ValueError("out overlaps a or b")
     if call.ordinal != CPU:
         if low_bits % GPU_ALIGNMENT:
             raise ValueError("on a GPU every array must start at a multiple of 16 bytes")
+        if call.ordinal not in _thread.activated:  # a framework binds a context only as it needs to
+            call.device.activate()
+            _thread.activated.add(call.ordinal)
         arguments[_STREAM] = stream = framework.stream(call.ordinal)
     if not plan.workspace_bytes:
         return plan.launch(arguments)
     # The framework's allocator knows the stream, and any graph that is being captured.
-    arguments[_WORKSPACE], owner = call.scratch.take(plan.workspace_bytes, stream)
+    workspace, owner = call.scratch.take(plan.workspace_bytes, stream)
+    arguments[_WORKSPACE] = workspace
     try:
+        if plan.needs_zeroed_workspace and isinstance(call.device, Gpu):
+            call.device.driver.call("fill", workspace, 0, plan.workspace_bytes, stream)
         plan.launch(arguments)
     finally:
         call.scratch.give_back(owner)
@@ -131,32 +179,30 @@ def _plan_call(
     if not getattr(getattr(arrays["out"], "flags", None), "writeable", True):
         raise ValueError("out is read-only")
     ordinal = framework.ordinal(arrays["a"])
-    with framework.on_device(ordinal) if ordinal != CPU else nullcontext():
+    with _planning, framework.on_device(ordinal) if ordinal != CPU else nullcontext():
         kernels = _kernels(ordinal)
+        kernels.device.activate()
         plan = kernels.backend.own_plan(problem, variant or kernels.best_variant(problem))
-    sizes_bytes = tuple(_reach_bytes(problem, role) for role in roles[:3])
+    extents = tuple(
+        Extent.of(name, problem.tensors[role]) for name, role in zip(arrays, roles, strict=True)
+    )
     output = tuple(arrays["out"].shape), arrays["out"].dtype
     scratch = HOST_SCRATCH if ordinal == CPU else framework.gpu_scratch
-    return _Call(plan, tuple(map(int, roles)), sizes_bytes, output, ordinal, scratch)
-
-
-def _reach_bytes(problem: Problem, role: Role) -> int:
-    """From a tensor's first element to the end of its last."""
-    tensor = problem.tensors[role]
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.strides, strict=True))
-    return (last + 1) * FORMATS[tensor.format].bits // 8
+    return _Call(plan, tuple(map(int, roles)), extents, output, kernels.device, ordinal, scratch)
 
 
 @dataclass(frozen=True)
 class _Kernels:
     backend: LibraryBackend
-    device: str
+    device: Device
     build: str
     options: dict[str, Any]
 
     def best_variant(self, problem: Problem) -> str:
         """The tuner's winner, or else the first choice of the library's cost model."""
-        path = entry_path(problem, self.device, self.backend.version, self.build, self.options)
+        path = entry_path(
+            problem, self.device.info.name, self.backend.version, self.build, self.options
+        )
         return read_winner(path, "first") or self.backend.variants(problem)[0]
 
 
@@ -171,4 +217,4 @@ def _kernels(ordinal: int) -> _Kernels:
     built = build(spec, device.info)
     backend = load(built, device, options)
     assert isinstance(backend, LibraryBackend)
-    return _Kernels(backend, device.info.name, built.digest, options)
+    return _Kernels(backend, device, built.digest, options)

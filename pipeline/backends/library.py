@@ -35,6 +35,8 @@ class LibraryPlan:
         self.handle = ctypes.c_void_p(planned.plan)
         weakref.finalize(self, library.gemm_destroy, self.handle).atexit = False
         self.workspace_bytes: int = planned.workspace_bytes
+        is_scratch = getattr(library, "gemm_workspace_is_scratch", None)
+        self.needs_zeroed_workspace = not (is_scratch and is_scratch(self.handle))
         self.precision = Precision(*(getattr(planned.precision, f.name) for f in fields(Precision)))
 
     @property

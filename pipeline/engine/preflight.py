@@ -22,7 +22,9 @@ def device_request(settings: Settings) -> DeviceRequest:
 def check_device(job: Job, runner: Runner) -> None:
     """Raises UsageError."""
     settings, hw, device = job.settings, job.settings.hw, runner.info
-    if hw.kind != device.kind or (hw.match and not re.search(hw.match, device.name)):
+    # Another card of the family, or a slice of one, runs the same backends with its own peaks.
+    family = rf"\b{re.escape(hw.name.upper())}\b"
+    if hw.kind != device.kind or not re.search(f"{hw.match or ''}|{family}", device.name):
         raise UsageError(
             f"hw={hw.name} was asked for, but device {settings.device} is {device.name}. "
             "Use hw=auto, or pick another GPU with device=N."

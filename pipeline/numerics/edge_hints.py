@@ -52,8 +52,8 @@ def _factors(inputs: InputSet, products: Products, at: Mismatch) -> list[Factor]
     for k in _places(inputs, products, at)[:1].tolist():
         for side, line in zip(sides(inputs.problem), (at.row, at.col), strict=True):
             block = line // side.scaling.outer, k // (side.scaling.depth or inputs.problem.k)
-            for role, place in ((side.role, (line, k)), (side.scale_role, block)):
-                wanted.append((role, *(place if side.role is Role.A else place[::-1])))
+            for role, (outer, inner) in ((side.role, (line, k)), (side.scale_role, block)):
+                wanted.append((role, outer, inner) if side.role is Role.A else (role, inner, outer))
             wanted.append((side.tensor_scale_role, 0, 0))
     wanted += [(Role.C, at.row, at.col), (Role.BIAS, 0, at.col)]
     factors = []

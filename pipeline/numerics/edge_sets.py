@@ -79,6 +79,7 @@ class _Layout:
         problem, reach = self._problem, self._reach
         formats = problem.a.format, problem.b.format
         scalings = [side.scaling for side in self._sides]
+        longer = int(problem.n > problem.m)
         kinds: list[list[Maker]] = []
         if problem.accumulator == "int32":
             turns = ceil_div(256, min(len(each.live) for each in self._lines) * problem.k)
@@ -87,11 +88,12 @@ class _Layout:
             kinds.append(self._rounds("range", element_trials(*formats, reach), 1))
         if any(each.format for each in scalings):
             depth = max(each.depth or problem.k for each in scalings if each.format)
-            trials = scale_trials(formats, (scalings[0].format, scalings[1].format), reach)
+            trials = scale_trials(formats, (scalings[0].format, scalings[1].format), reach, longer)
             kinds.append(self._rounds("scales", trials, depth))
         if any(each.per_tensor for each in scalings):
             a, b = ("fp32" if each.per_tensor else None for each in scalings)
-            kinds.append(self._rounds("tensor_scales", scale_trials(formats, (a, b), reach), 0))
+            trials = scale_trials(formats, (a, b), reach, longer)
+            kinds.append(self._rounds("tensor_scales", trials, 0))
         zeros = [partial(self._zeros, side) for side in (0, 1)]
         kinds += [[zeros[side]] for side in (0, 1) if not self._lines[side].has_zeros]
         if FORMATS[formats[0]].bits > 8 and FORMATS[formats[1]].bits > 8:
@@ -177,7 +179,7 @@ class _Layout:
         for lines in self._lines:
             size = len(lines.live) * len(ks)
             values = rng.choice(ends[:3], size)  # so that the ends meet each other
-            every = np.roll(codes, -turn * size)[:size]
+            every = np.roll(np.tile(codes, 3), -turn * size)[:size]  # some meet the other's zero
             values[: len(every)] = every
             values[: 4 * 256] = rng.permutation(values[: 4 * 256])
             values = values.reshape(len(lines.live), len(ks))

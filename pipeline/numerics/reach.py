@@ -1,5 +1,6 @@
 """How far into the ends of its formats a kernel can fairly be tested."""
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -56,8 +57,8 @@ class Reach:
     ) -> np.ndarray:
         """Where the product of these comes out the same, whatever order a kernel multiplies in."""
         given = [np.abs(each).astype(np.longdouble) for each in (a, b, scale_a, scale_b)]
-        alpha = np.longdouble(abs(self.alpha) or 1)
-        product = math.prod(given)
+        alpha = abs(self.alpha) or 1.0
+        product = functools.reduce(np.multiply, given)
         result = product * alpha
         may_overflow = self.activation is Activation.IDENTITY and not self.output.saturates
         overflows = may_overflow & (result >= 2 * np.longdouble(self.sums.largest))
@@ -71,9 +72,9 @@ class Reach:
         varying = [index for index, each in enumerate(given) if (each != 1).any()]
         for count in range(1, len(varying) + 1):
             for chosen in itertools.combinations(varying, count):
-                part = math.prod(given[index] for index in chosen)
+                part = functools.reduce(np.multiply, (given[index] for index in chosen))
                 is_sum = count == len(varying) or {0, 1} <= set(chosen)
-                for factor in {1, alpha}:
+                for factor in {1.0, alpha}:
                     fits = self._fits(part * factor, factor, is_sum)
                     fair = fair & (fits | (overflows & is_sum))
         smallest = 2.0**self.output.min_exponent

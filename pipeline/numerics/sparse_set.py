@@ -49,7 +49,7 @@ def _filled(problem: Problem, role: Role, value: float) -> Stored:
     tensor = problem.tensors[role]
     if tensor.is_tight and not value:
         return Stored(tensor, np.zeros(tensor.stored_elements, code_type(tensor.format)))
-    return Stored.of_values(tensor, np.float32([value]))
+    return Stored.of_values(tensor, np.array([value], np.float32))
 
 
 def _store(side: Side, ks: np.ndarray, window: Window) -> dict[Role, Stored]:

@@ -52,9 +52,9 @@ def element_trials(format_a: str, format_b: str, reach: Reach) -> list[Trial]:
 
 @functools.cache
 def scale_trials(
-    elements: tuple[str, str], scales: tuple[str | None, str | None], reach: Reach
+    elements: tuple[str, str], scales: tuple[str | None, str | None], reach: Reach, longer: int
 ) -> list[Trial]:
-    """None for an operand without such scales."""
+    """None for an operand without such scales. `longer` is 0 if A has more lines than B, or 1."""
     formats = FORMATS[scales[0] or "bit"], FORMATS[scales[1] or "bit"]
     a, b = (_scale_values(each, reach) for each in scales)
     sign = np.copysign(ONE, reach.alpha)  # so that ReLU hides nothing
@@ -62,8 +62,8 @@ def scale_trials(
     if reach.headroom > 1:
         return _fair(trials, reach)
 
-    # The scales take the product to an end of D's range, and A's elements take it across.
-    near_one = magnitudes(FORMATS[elements[0]], reach)
+    # The scales take the product to an end of D's range, and one side's elements take it across.
+    near_one = magnitudes(FORMATS[elements[longer]], reach)
     near_one = near_one[(near_one >= 2.0**-10) & (near_one < 16)]
     near_one = near_one[np.unique(np.linspace(0, len(near_one) - 1, 24).astype(int))]
     near_one = _ends_first(near_one)
@@ -75,7 +75,7 @@ def scale_trials(
         target = min(max(target, reach.sums.min_exponent), _exponent(reach.sums.largest))
         left = _nearest_power(target // 2 if scales[1] else target, formats[0])
         right = _nearest_power(target - _exponent(left[0]), formats[1])
-        trials.append(Trial((near_one, sign), (left, right)))
+        trials.append(Trial((sign, near_one) if longer else (near_one, sign), (left, right)))
 
     pairs = [(a[-1:], b[-1:]), (a[:1], b[:1])] if "e4m3" in scales else []
     for side, values in enumerate((a, b)):

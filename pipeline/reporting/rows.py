@@ -2,10 +2,11 @@
 
 import math
 import statistics
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pipeline.engine.checking.limits import peak_tflops
+from pipeline.engine.checking.limits import peak_tflops, with_own_peaks
 from pipeline.engine.timing import samples
 from pipeline.identity import short_hash
 from pipeline.problem import Problem
@@ -34,7 +35,8 @@ def case_rows(
     job: Job, planned: PlannedCase, run: Run, verdicts: Verdicts, inside: Path
 ) -> list[Result]:
     """`inside` is where the case's files lie within its run's folder."""
-    settings, problem = job.settings, planned.case.problem
+    settings = replace(job.settings, hw=with_own_peaks(job.settings.hw, run.device))
+    problem = planned.case.problem
     judged = list(zip(run.measurements, verdicts.findings, strict=True))
     timed = [record for record, finding in judged if _has_speed(record, finding)]
     baseline = next((each for each in timed if each.backend == settings.baseline), None)

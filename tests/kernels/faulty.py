@@ -142,6 +142,11 @@ def writes_past_the_end(a, b, d):
     _neighbour(d, d.shape[-2] * d.strides[-2] // d.itemsize)[0] = 0
 
 
+def reads_past_the_end(a, b, d):
+    d[...] = product(a, b)
+    _neighbour(b.T, b.size).item()
+
+
 def writes_before_the_start(a, b, d):
     d[...] = product(a, b)
     _neighbour(d, -1)[0] = 0

@@ -59,7 +59,7 @@ class _Guarded:
         return pages & 1
 
     def touched(self) -> str | None:
-        before, after = (self._resident() > self._before).any(axis=1)
+        before, after = map(np.any, self._resident() > self._before)
         return "past the end" if after else "before the start" if before else None
 
 

@@ -1,6 +1,10 @@
 """The rates that a device is built for, and the rate that no honest kernel can pass."""
 
+import re
+from dataclasses import replace
+
 from pipeline.formats import FORMATS
+from pipeline.presets import BuiltInPresets
 from pipeline.problem import Precision, Problem
 from pipeline.records.device import DeviceInfo
 from pipeline.settings import Hardware
@@ -12,6 +16,20 @@ CLOCK_MARGIN, UNKNOWN_CLOCK_MARGIN = 1.02, 1.3
 # A CPU core at 6 GHz with four 512-bit multiply-add units, or with a matrix unit for narrow types.
 CPU_CORE_TFLOPS = {64: 0.4, 32: 0.8}
 CPU_MATRIX_UNIT_TFLOPS = 25
+
+
+def with_own_peaks(hw: Hardware, device: DeviceInfo | None) -> Hardware:
+    """For a device that `hw` does not match, such as a MIG slice. The user's own figures stay."""
+    if device is None or re.search(hw.match or "", device.name):
+        return hw
+    presets = BuiltInPresets()
+    files = {name: presets.group_file("hw", name) for name in presets.choices("hw")}
+    asked = files.get(hw.name, files["nvidia"])
+    fitting = (each for each in files.values() if re.search(each["match"] or "$^", device.name))
+    own = next(fitting, files["nvidia"])
+    given = dict(hw.peak_tflops.items() - asked["peak_tflops"].items())
+    peak_gbps = own["peak_gbps"] if hw.peak_gbps == asked["peak_gbps"] else hw.peak_gbps
+    return replace(hw, peak_gbps=peak_gbps, peak_tflops=own["peak_tflops"] | given)
 
 
 def peak_tflops(hw: Hardware, problem: Problem) -> float | None:
