@@ -66,11 +66,11 @@ def scale_trials(
     near_one = magnitudes(FORMATS[elements[longer]], reach)
     near_one = near_one[(near_one >= 2.0**-10) & (near_one < 16)]
     near_one = near_one[np.unique(np.linspace(0, len(near_one) - 1, 24).astype(int))]
-    near_one = _ends_first(near_one)
+    near_one = np.insert(_ends_first(near_one), 1, near_one[near_one < 2][-1])  # it rounds up
     if reach.activation not in (Activation.RELU, Activation.GELU):
         near_one[2::3] *= -1
     output = reach.output
-    for end in (_exponent(output.largest), output.min_exponent + 2 - output.precision):
+    for end in (_exponent(output.largest), output.min_exponent + 1 - output.precision):
         target = end - _exponent(abs(reach.alpha) or 1)
         target = min(max(target, reach.sums.min_exponent), _exponent(reach.sums.largest))
         left = _nearest_power(target // 2 if scales[1] else target, formats[0])
