@@ -38,6 +38,9 @@ kernel: null # your own files
 baseline: null # null for the hardware's
 variant: null # pins the variant of every backend but the baseline
 precision: null # declares a lower precision for the kernel= files, such as tf32
+signature: null # the order of a C function's arguments, such as [m,n,k,a,b,d], or cblas
+grid: null # macros or keywords to sweep in the kernel= files, such as {TM:[8,64],TN:[16,32]}
+arrays: auto # what a Python kernel gets on a CPU: numpy or torch; auto goes by the function
 compile: # for the kernel= files
   flags: []
   include: []
@@ -58,6 +61,7 @@ tune:
 
 validate: true
 reference: auto # where the float64 product is computed: gpu or cpu
+strict: false # also fail where a kernel that you named was unsupported or not deterministic
 timeout_s: 120 # for any one step of a kernel
 profile: null # ncu, sanitizer or timeline; on AMD, rocprof or thread_trace
 recording: null # for probe=replay

@@ -2,7 +2,7 @@
 
 import importlib
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
@@ -15,9 +15,31 @@ if DATA_ROOT != PACKAGE:
     __path__.append(str(DATA_ROOT))
 
 
+if TYPE_CHECKING:
+    from pipeline.api.measure import bench, check
+    from pipeline.api.multiply import gemm
+    from pipeline.api.product import assert_product
+    from pipeline.api.results import Results, load
+
+__all__ = ["Results", "assert_product", "bench", "check", "gemm", "load"]
+_MODULES = {
+    "Results": "results",
+    "assert_product": "product",
+    "bench": "measure",
+    "check": "measure",
+    "gemm": "multiply",
+    "load": "results",
+}
+
+
 def __getattr__(name: str) -> Any:
-    """`pipeline.gemm` is imported on first use, so that the command line does not pay for it."""
-    if name != "gemm":
+    """Each is imported on first use, so that nobody pays for the others."""
+    if name not in _MODULES:
         raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
-    globals()[name] = function = importlib.import_module("pipeline.api.multiply").gemm
-    return function
+    module = importlib.import_module(f"pipeline.api.{_MODULES[name]}")
+    globals()[name] = found = getattr(module, name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -13,6 +13,7 @@ from pipeline.cli.command import Command, Invocation
 from pipeline.cli.composer import CONFIG_MODULE, Composer
 from pipeline.errors import UsageError
 from pipeline.files import is_disk_full
+from pipeline.settings import AS_A_MODULE
 
 USAGE_ERROR, INTERRUPTED = 2, 130
 
@@ -22,7 +23,7 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. Options are KEY=VALUE; --help lists them.")
 
 
-def _run(arguments: list[str], errors: Console) -> int:
+def _run(arguments: list[str], program: tuple[str, ...], errors: Console) -> int:
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--multirun", "-m", action="store_true")
@@ -40,7 +41,7 @@ def _run(arguments: list[str], errors: Console) -> int:
     shown = [f"--{flag}" for flag in ("help", "resolve") if getattr(given, flag)]
     shown += [f"--{f}={value}" for f in ("cfg", "package", "info") if (value := getattr(given, f))]
     if not (given.help or given.cfg or given.info):
-        invocation = Invocation(given.overrides, given.multirun, config_dir)
+        invocation = Invocation(given.overrides, given.multirun, config_dir, program)
         return Command(invocation, Console(), errors).run()
 
     composer = Composer(config_dir)
@@ -50,12 +51,12 @@ def _run(arguments: list[str], errors: Console) -> int:
     return 0
 
 
-def main() -> int:
+def main(program: tuple[str, ...] = AS_A_MODULE) -> int:
     # A scheduler's request to stop is treated like Ctrl-C: what is finished gets reported.
     for request in (signal.SIGINT, signal.SIGTERM):
         signal.signal(request, signal.default_int_handler)
     try:
-        return _run(sys.argv[1:], Console(stderr=True))
+        return _run(sys.argv[1:], program, Console(stderr=True))
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return INTERRUPTED
@@ -65,6 +66,11 @@ def main() -> int:
         fix = " Free some disk space, then repeat the command with the same out=."
         print(f"Error: {error}.{fix * is_disk_full(error)}", file=sys.stderr)
     return USAGE_ERROR
+
+
+def command() -> int:
+    """`gemm-pipeline`. Unlike `python -m`, it does not look in the working folder for us."""
+    return main(("gemm-pipeline",))
 
 
 if __name__ == "__main__":

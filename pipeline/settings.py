@@ -5,14 +5,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, with_config
 
+from pipeline.identity import added, incidental
 from pipeline.problem import Case
 
 Search = Literal["first", "heuristic", "exhaustive"]
 Profile = Literal["ncu", "sanitizer", "timeline", "rocprof", "thread_trace"]
+Arrays = Literal["auto", "numpy", "torch"]
+Scalar = bool | int | float | str
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 USUAL_FUNCTION = "gemm"  # of a kernel file, unless FILE:name picks another
+OTHER_USUAL_FUNCTION = "matmul"
+AS_A_MODULE = ("python", "-m", "pipeline")
 
 strict = with_config(ConfigDict(extra="forbid"))
 
@@ -75,6 +80,15 @@ class Target:
     flags: list[str] = field(default_factory=list)
     libraries: list[str] = field(default_factory=list)
     simulated: bool = False
+    entry_point: str | None = added(lambda: None)  # an installed package's, in place of `module`
+    packages: list[str] = added(list)  # imported by `module`; a new version means measuring again
+    signature: list[str] = added(list)  # the order of a plain C function's arguments
+    arrays: Arrays = added(lambda: "auto")
+    in_memory: Annotated[Any, Field(exclude=True)] = added(lambda: None)  # a caller's own function
+
+    @property
+    def is_users(self) -> bool:
+        return bool(self.file or self.in_memory)
 
 
 @strict
@@ -84,11 +98,22 @@ class BackendSpec:
     targets: dict[str, Target]
     variant: str | None = None
     search: Search | None = None
-    options: dict[str, bool | int | float | str | None] = field(default_factory=dict)
+    options: dict[str, Scalar | None] = field(default_factory=dict)
+    grid: dict[str, Scalar] = added(dict)  # this point's values, which `name` ends with
+    is_named: bool = incidental(bool)  # the user asked for it, and not just its hardware
 
     @property
     def is_users(self) -> bool:
-        return any(target.file for target in self.targets.values())
+        return any(target.is_users for target in self.targets.values())
+
+    @property
+    def kernel_name(self) -> str:
+        """What all the points of its grid share."""
+        return self.name.removesuffix(grid_suffix(self.grid))
+
+
+def grid_suffix(point: dict[str, Scalar]) -> str:
+    return "".join(f" {axis}={value}" for axis, value in point.items())
 
 
 @dataclass(frozen=True)
@@ -131,3 +156,4 @@ class Job:
     settings: Settings
     cases: list[PlannedCase]
     overrides: list[str]  # those that a command to reproduce one of its cases must repeat
+    program: list[str] = incidental(lambda: [*AS_A_MODULE])  # with --config-dir, if it had one

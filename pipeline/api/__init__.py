@@ -1,1 +1,1 @@
-"""Our kernels as a library function. It needs neither Hydra nor MLflow."""
+"""The Python interface. It needs neither Hydra nor MLflow."""

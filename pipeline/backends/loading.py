@@ -2,27 +2,40 @@
 
 import ctypes
 import importlib
-import importlib.util
 import os
+import re
+import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline import KERNELS
 from pipeline.backends.base import Backend
 from pipeline.backends.library import LibraryBackend
 from pipeline.backends.plain_function import PlainFunctionBackend
+from pipeline.backends.plugins import (
+    load_plugin,
+    module_digest,
+    package_versions,
+    plugin_digest,
+    plugin_version,
+)
 from pipeline.backends.python_file import load_python_file
-from pipeline.backends.views import usual_wrapper
-from pipeline.compiler.cache import build_library
+from pipeline.backends.users_function import UsersBackend, UsersKernel
+from pipeline.backends.views import torch_wrapper, usual_wrapper
+from pipeline.compiler.cache import TOOLCHAINS, Built, build_library
 from pipeline.compiler.cuda import preload
 from pipeline.compiler.sources import source_digest
 from pipeline.devices.base import Device
 from pipeline.errors import BuildFailed, Unsupported, UsageError
+from pipeline.identity import short_hash
 from pipeline.records.device import DeviceInfo
-from pipeline.settings import USUAL_FUNCTION, BackendSpec, Target
+from pipeline.settings import USUAL_FUNCTION, BackendSpec, Scalar, Target
 
 DEVICE_NAMES = {"cpu": "a CPU", "cuda": "an NVIDIA GPU", "hip": "an AMD GPU"}
+
+_loaded: dict[Path, str] = {}  # the digest of each library when the system loaded it
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,7 @@ class BuiltBackend:
     digest: str  # of its sources and of how they were built
     library: Path | None = None
     compiler: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)  # of the packages behind it
 
 
 def build(spec: BackendSpec, device: DeviceInfo, flags: Sequence[str] = ()) -> BuiltBackend:
@@ -42,28 +56,67 @@ def build(spec: BackendSpec, device: DeviceInfo, flags: Sequence[str] = ()) -> B
         raise Unsupported(f"it needs {needed}, and this is {DEVICE_NAMES[device.kind]}")
     if target.archs and device.arch not in target.archs:
         raise Unsupported(f"it is written for {', '.join(target.archs)}, and this is {device.arch}")
+    if target.in_memory:
+        return BuiltBackend(
+            spec, target, uuid.uuid4().hex[:16]
+        )  # nothing says that it is unchanged
+    if name := target.entry_point:
+        return BuiltBackend(spec, target, plugin_digest(name), versions=plugin_version(name))
     if target.module:
-        found = importlib.util.find_spec(target.module)
-        if not (found and found.origin):
-            raise BuildFailed(f"there is no module {target.module}")
-        return BuiltBackend(spec, target, source_digest(Path(found.origin)))
-    sources = [path for pattern in target.sources for path in sorted(KERNELS.glob(pattern))]
+        digest, versions = module_digest(target.module), package_versions(target.packages)
+        digest = short_hash([digest, versions]) if versions else digest
+        return BuiltBackend(spec, target, digest, versions=versions)
+    sources = _sources(spec, target)
     if target.file:
         sources = [file := Path(target.file)]
         if not file.is_file():
             raise UsageError(f"kernel={file} is no longer there.")
-        if file.suffix in (".py", ".so"):
-            return BuiltBackend(
-                spec, target, source_digest(file), file if file.suffix == ".so" else None
-            )
-    built = build_library(sources, device.arch, [*target.flags, *flags])
+        if file.suffix == ".py":
+            return BuiltBackend(spec, target, source_digest(file))
+        if ".so" in file.suffixes:
+            return BuiltBackend(spec, target, source_digest(file), file)
+    built = _compile(sources, device.arch, [*target.flags, *flags], spec.grid)
     return BuiltBackend(spec, target, built.digest, built.path, built.compiler)
+
+
+def _sources(spec: BackendSpec, target: Target) -> list[Path]:
+    if not (target.sources or target.file):
+        raise BuildFailed(f"backend.{spec.name}.targets names neither sources nor a module")
+    sources = []
+    for pattern in target.sources:
+        found = [] if Path(pattern).is_absolute() or not pattern else sorted(KERNELS.glob(pattern))
+        if not (found := [path for path in found if path.suffix in TOOLCHAINS]):
+            raise BuildFailed(
+                f"its sources: {pattern} matches no source file under {KERNELS}, to which such "
+                "patterns are relative. For a file of your own, use kernel=PATH"
+            )
+        sources += found
+    return sources
+
+
+def _compile(sources: list[Path], arch: str, flags: list[str], grid: dict[str, Scalar]) -> Built:
+    macros = [f"-D{axis}={int(v) if isinstance(v, bool) else v}" for axis, v in grid.items()]
+    try:
+        built = build_library(sources, arch, [*flags, *macros])
+    except BuildFailed as error:
+        refusal = re.search(r'error: (?:#error )?"?unsupported:? *([^"\n]*)', str(error))
+        if grid and refusal:
+            raise Unsupported(refusal[1] or "it refuses this point of the grid") from error
+        raise
+    for axis in grid:
+        if re.search(rf"""["']{axis}["'] (macro )?redefined""", built.log):
+            raise BuildFailed(
+                f"it defines {axis} itself, so every point of the grid would be the same code. "
+                f"Put that line between #ifndef {axis} and #endif"
+            )
+    return built
 
 
 def import_frameworks(built: BuiltBackend, device: Device) -> None:
     """Ahead of `load`, so that importing torch does not count against a kernel's time limit."""
-    if built.target.file and not built.library:
-        usual_wrapper(device)
+    if built.target.is_users and not built.library:
+        with suppress(Unsupported):
+            (torch_wrapper if built.target.arrays == "torch" else usual_wrapper)(device)
 
 
 def load(built: BuiltBackend, device: Device, options: Mapping[str, object]) -> Backend:
@@ -72,8 +125,15 @@ def load(built: BuiltBackend, device: Device, options: Mapping[str, object]) -> 
     if target.module:
         backend: Backend = importlib.import_module(target.module).load(device, options)
         return backend
+    if target.entry_point:
+        return load_plugin(target.entry_point, device, options)
     if built.library is None:
-        return load_python_file(Path(str(target.file)), target.function, usual_wrapper(device))
+        return UsersBackend(_users_kernel(target), device, target.arrays, built.spec.grid)
+    if _loaded.setdefault(built.library, built.digest) != built.digest:
+        raise BuildFailed(
+            f"this process still holds an earlier {built.library.name}, and cannot load it again. "
+            "Use isolate=True"
+        )
     for name in target.libraries:
         preload(name)
     try:
@@ -82,4 +142,11 @@ def load(built: BuiltBackend, device: Device, options: Mapping[str, object]) -> 
         raise BuildFailed(str(error)) from error
     if target.function == USUAL_FUNCTION and hasattr(library, "gemm_launch"):
         return LibraryBackend(library, options)
-    return PlainFunctionBackend(library, target.function)
+    return PlainFunctionBackend(library, target)
+
+
+def _users_kernel(target: Target) -> UsersKernel:
+    if target.in_memory:
+        return UsersKernel.of(*target.in_memory.functions())
+    path = Path(str(target.file))
+    return UsersKernel.in_file(load_python_file(path), path.name, target.function)

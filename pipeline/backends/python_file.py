@@ -4,15 +4,13 @@ import importlib.util
 import sys
 import traceback
 from pathlib import Path
+from types import ModuleType
 
-from pipeline.backends.base import declared_precision
-from pipeline.backends.python_function import PythonBackend
-from pipeline.backends.views import Wrap
 from pipeline.errors import BuildFailed
 from pipeline.identity import short_hash
 
 
-def load_python_file(path: Path, function: str, wrap: Wrap) -> PythonBackend:
+def load_python_file(path: Path) -> ModuleType:
     # A name of its own, so that a file called numpy.py or two called gemm.py hide nothing.
     spec = importlib.util.spec_from_file_location(f"kernel_{short_hash(str(path))}", path)
     assert spec and spec.loader
@@ -27,17 +25,7 @@ def load_python_file(path: Path, function: str, wrap: Wrap) -> PythonBackend:
     finally:
         sys.path.append(sys.path.pop(sys.path.index(str(path.parent))))
         _forget_neighbours(path.parent, known)
-    if not callable(getattr(module, function, None)):
-        raise BuildFailed(f"{path.name} defines no function {function}(a, b, d)")
-    declared = getattr(module, "PRECISION", "")
-    if isinstance(declared, dict):
-        declared = " ".join(f"{name}={bits}" for name, bits in declared.items())
-    return PythonBackend(
-        getattr(module, function),
-        wrap,
-        names=[str(name) for name in getattr(module, "VARIANTS", ())],
-        precision=declared_precision(str(declared)),
-    )
+    return module
 
 
 def _forget_neighbours(folder: Path, known: set[str]) -> None:

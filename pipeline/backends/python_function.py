@@ -1,17 +1,22 @@
-"""A Python function `gemm(a, b, d, ...)` as a backend."""
+"""A Python function as a backend: `gemm(a, b, d, ...)`, or `d = matmul(a, b, ...)`."""
 
-import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from pipeline.backends.base import Arguments, Launch, Plan
-from pipeline.backends.views import Wrap, as_numpy, unpack_e2m1, view_of
-from pipeline.errors import Unsupported
+from pipeline.backends.base import PREPARED_ROLES, Arguments, Launch, Plan
+from pipeline.backends.inspection import parameters_of, takes_any_keyword
+from pipeline.backends.returned import ReturnedResult
+from pipeline.backends.views import View, Wrap, as_numpy, unpack_e2m1, view_of
+from pipeline.devices.base import Device
+from pipeline.errors import Unsupported, WrongOutput
 from pipeline.problem import OPERAND_ROLES, Activation, Precision, Problem, Role
 
 ONLY_VARIANT = "default"
+SCALAR_KEYWORDS = ("alpha", "beta", "activation", "variant", "problem")
+TENSOR_KEYWORDS = tuple(role.key for role in Role if role not in OPERAND_ROLES)
+PREPARED_KEYWORDS = tuple(role.key for role in PREPARED_ROLES)
 
 
 def keyword_roles(problem: Problem) -> dict[str, Role]:
@@ -32,6 +37,9 @@ class PythonBackend:
     prepare: Callable[[Problem], object] = lambda problem: None  # may compile, or refuse
     version: str = ""
     capturable: bool = False
+    prepare_weights: Callable[..., object] | None = None  # the untimed step
+    returns_on: Device | None = None  # set for a function that returns its result
+    keywords: Mapping[str, object] = field(default_factory=dict)  # given to every call
 
     def variants(self, problem: Problem) -> list[str]:
         self._scalars(problem, ONLY_VARIANT)
@@ -42,26 +50,59 @@ class PythonBackend:
         if variant not in (known := self.variants(problem)):
             raise Unsupported(f"it has no variant {variant}, only {', '.join(known)}")
         scalars, keywords = self._scalars(problem, variant), keyword_roles(problem)
-        function = self.function
-        if self.wrap is as_numpy and "e2m1" in (problem.a.format, problem.b.format):
-            function = partial(_with_unpacked, function, problem)
+        conversions: set[str] = set()
 
         def bind(arguments: Arguments) -> Launch:
-            def array(role: Role) -> Any:
-                return self.wrap(view_of(problem, role, arguments.data[role]))
+            views, prepared = _views(problem, arguments), arguments.prepared or {}
+            wanted = {"a": Role.A, "b": Role.B} | keywords
+            tensors = {name: self.wrap(views[role]) for name, role in wanted.items()} | prepared
+            operands = [tensors.pop("a"), tensors.pop("b")]
+            function = self.function
+            if self.wrap is as_numpy and "e2m1" in (problem.a.format, problem.b.format):
+                function = partial(_with_unpacked, function, problem, "b" in prepared)
+            output = views.pop(Role.D)
+            if self.returns_on is None:
+                return partial(function, *operands, self.wrap(output), **tensors, **scalars)
+            call = partial(function, *operands, **tensors, **scalars)
+            return ReturnedResult(call, output, [*views.values()], self.returns_on, conversions)
 
-            tensors = {name: array(role) for name, role in keywords.items()}
-            return partial(function, *map(array, OPERAND_ROLES), **tensors, **scalars)
+        def route(arguments: Arguments) -> str | None:
+            if not conversions:
+                return None
+            return f"returns {', '.join(conversions)}, converted to {problem.d.format} in its time"
 
-        return Plan(self.precision(problem), bind)
+        prepare = self.prepare_weights and partial(self._prepared, problem, variant)
+        return Plan(self.precision(problem), bind, route=route, prepare=prepare)
+
+    def _prepared(self, problem: Problem, variant: str, arguments: Arguments) -> dict[str, Any]:
+        """What takes the place of each tensor, by the name that the function knows it by."""
+        assert self.prepare_weights
+        views, roles = _views(problem, arguments), {"b": Role.B} | keyword_roles(problem)
+        scalars = {"problem": problem, "variant": variant, **self.keywords}
+        parameters = [each.name for each in parameters_of(self.prepare_weights)]
+        positional = []
+        if parameters[0] not in (*PREPARED_KEYWORDS[1:], *scalars):  # it is B, by any name
+            positional, parameters = ["b"], parameters[1:]
+        named = [name for name in parameters if roles.get(name) in views]
+        tensors = {name: self.wrap(views[roles[name]]) for name in (*positional, *named)}
+        if "b" in tensors and self.wrap is as_numpy and problem.b.format == "e2m1":
+            tensors["b"] = unpack_e2m1(tensors["b"], problem.b.column_major, (problem.k, problem.n))
+        names = list(tensors)
+        if not names:
+            return {}
+        keywords = {name: scalars[name] for name in parameters if name in scalars}
+        made = self.prepare_weights(*map(tensors.pop, positional), **tensors, **keywords)
+        if made is None:
+            raise WrongOutput(f"its prepare step returned None. Return the new {names[0]}")
+        if len(names) > 1 and isinstance(made, tuple) and len(made) == len(names):
+            return dict(zip(names, made, strict=True))
+        return {names[0]: made}
 
     def _scalars(self, problem: Problem, variant: str) -> dict[str, object]:
         """The keywords other than tensors to pass. Refuses what the function cannot be told."""
-        parameters = list(inspect.signature(self.function).parameters.values())[
-            len(OPERAND_ROLES) :
-        ]
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
-        named = {each.name for each in parameters}
+        operands = len(OPERAND_ROLES) - (self.returns_on is not None)
+        named = {each.name for each in parameters_of(self.function)[operands:]}
+        takes_any = takes_any_keyword(self.function)
         scalars: dict[str, tuple[object, bool]] = {  # the value, and whether it matters
             "alpha": (problem.alpha, problem.alpha != 1),
             "beta": (problem.beta, problem.beta != 0),
@@ -74,9 +115,11 @@ class PythonBackend:
         }
         mattering = [name for name, (_, matters) in scalars.items() if matters]
         # A function that takes part of an epilogue may have the rest built in; the check will tell.
-        needed = [*keyword_roles(problem), *([] if named - {"variant"} else mattering)]
+        knows_epilogue = named - {"variant", *self.keywords}
+        needed = [*keyword_roles(problem), *([] if knows_epilogue else mattering)]
         if not takes_any and (missing := [name for name in needed if name not in named]):
             raise Unsupported(f"its function takes no keyword {', '.join(missing)}")
+        scalars |= {name: (value, True) for name, value in self.keywords.items()}
         return {
             name: value
             for name, (value, matters) in scalars.items()
@@ -84,11 +127,25 @@ class PythonBackend:
         }
 
 
+def _views(problem: Problem, arguments: Arguments) -> dict[Role, View]:
+    return {
+        role: view_of(problem, role, address, arguments.owner)
+        for role, address in arguments.data.items()
+    }
+
+
 def _with_unpacked(
-    function: Callable[..., object], problem: Problem, a: Any, b: Any, d: Any, /, **keywords: Any
-) -> None:
+    function: Callable[..., object],
+    problem: Problem,
+    b_is_prepared: bool,
+    a: Any,
+    b: Any,
+    /,
+    *output: Any,
+    **keywords: Any,
+) -> object:
     if problem.a.format == "e2m1":
         a = unpack_e2m1(a, problem.a.column_major, (problem.m, problem.k))
-    if problem.b.format == "e2m1":
+    if problem.b.format == "e2m1" and not b_is_prepared:
         b = unpack_e2m1(b, problem.b.column_major, (problem.k, problem.n))
-    function(a, b, d, **keywords)
+    return function(a, b, *output, **keywords)

@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib.util
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -69,8 +70,15 @@ def dlpack_wrapper(device: Device) -> Wrap:
     )
 
 
+def lend_stream_to_torch(device: Device) -> None:
+    """Where torch is using the GPU, our stream becomes its current one, and with that Triton's."""
+    torch = sys.modules.get("torch")
+    if device.info.kind != "cpu" and torch and torch.cuda.is_initialized():
+        torch.cuda.set_device(device.ordinal)
+        torch.cuda.set_stream(torch.cuda.ExternalStream(device.stream, device.ordinal))
+
+
 def torch_wrapper(device: Device) -> Wrap:
-    """Also makes our stream torch's current one, and with that Triton's."""
     if not importlib.util.find_spec("torch"):
         raise Unsupported("torch is not installed")
     import torch
@@ -78,8 +86,8 @@ def torch_wrapper(device: Device) -> Wrap:
     if device.info.kind != "cpu":
         if not torch.cuda.is_available():
             raise Unsupported("this build of torch has no GPU support")
-        torch.cuda.set_device(device.ordinal)
-        torch.cuda.set_stream(torch.cuda.ExternalStream(device.stream, device.ordinal))
+        torch.cuda.init()
+        lend_stream_to_torch(device)
     export = dlpack_wrapper(device)
 
     def wrap(view: View) -> Any:

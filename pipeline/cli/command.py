@@ -18,12 +18,15 @@ from pipeline.planning.options import Options, typed
 from pipeline.records.folder import CASES_FILE, CaseFolder, read_manifest
 from pipeline.records.results import FAILED, write_results
 from pipeline.records.runs import Manifest
-from pipeline.reporting.wording import counted
+from pipeline.reporting.model.strictness import asked_for, objections
+from pipeline.reporting.wording import counted, one_line
 from pipeline.settings import Job
 from pipeline.stages import report
 from pipeline.stages.execution import Execution
 from pipeline.stages.plan import plan
 from pipeline.stages.preflight import check_jobs
+
+SHOWN_OBJECTIONS = 10
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Invocation:
     overrides: list[str]  # as typed
     multirun: bool
     config_dir: Path | None
+    program: tuple[str, ...]  # how it was started
 
 
 class Command:
@@ -84,6 +88,11 @@ class Command:
             return stored
         if stored and not given:
             return stored
+        if self._stage in ("generate", "run") and self._out and not given:
+            raise UsageError(
+                f"stage={self._stage} found no plan in {self._out}, and no option says what to "
+                "measure. Check out=, or add options such as shape=."
+            )
         if stored and self._stage in ("generate", "run"):
             if set(given) <= set(stored.overrides):
                 return stored
@@ -92,6 +101,9 @@ class Command:
             multirun |= stored.multirun
             points = self._composer.expand(given, multirun)
         jobs, notes = plan_jobs(self._composer, points, workers)
+        program, folder = self._invocation.program, self._invocation.config_dir
+        program += ("--config-dir", str(folder)) if folder else ()
+        jobs = [replace(job, program=list(program)) for job in jobs]
         return Manifest(
             id="", created="", overrides=given, multirun=multirun, jobs=jobs, notes=notes
         )
@@ -173,7 +185,10 @@ class Command:
             options = self._options
             self._say(publish(out, rows, sweep, options.tracking_uri, options.tracking_experiment))
         is_short = must_be_whole and sweep.unfinished > 0
-        return 1 if is_short or any(row.status in FAILED for row in rows) else 0
+        objected = objections(rows, asked_for(manifest.jobs)) if self._options.strict else []
+        for line in objected[:SHOWN_OBJECTIONS]:
+            self._say(f"strict=true: {one_line(line)}")
+        return 1 if is_short or objected or any(row.status in FAILED for row in rows) else 0
 
     def _compare(self) -> int:
         from pipeline.reporting.compare.verdicts import CompareSettings

@@ -25,11 +25,18 @@ from pipeline.reporting.reproduce import quoted
 CONFIG_MODULE = "pipeline.conf"
 MOST_JOBS = 10_000
 PATH_KEYS = ("out", "base", "merge", "kernel", "workload", "inputs", "recording", "driver")
-TEXT_KEYS = (*PATH_KEYS, "tracking_uri", "compile.include", "compile.flags", "precision")
+TEXT_KEYS = (
+    *PATH_KEYS,
+    "tracking_uri",
+    "compile.include",
+    "compile.flags",
+    "precision",
+    "signature",
+)
 
 # These say what to do with a folder. The others, Hydra's own aside, say what is measured in it.
 COMMAND_KEYS = (
-    *("stage", "out", "merge", "base", "compare"),
+    *("stage", "out", "merge", "base", "compare", "strict"),
     *("tracking", "tracking_uri", "tracking_experiment"),
 )
 

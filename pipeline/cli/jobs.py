@@ -5,18 +5,12 @@ from dataclasses import replace
 from pipeline.cli.composer import Composer, is_measuring, key_of
 from pipeline.engine.process.supervisor import Workers
 from pipeline.identity import identity, short_hash
-from pipeline.planning.cases import SHARED, CasePlanner
-from pipeline.planning.jobs import jobs_for
+from pipeline.planning.cases import CasePlanner
+from pipeline.planning.jobs import is_stated_by_case, jobs_for
+from pipeline.planning.lineup import NamedKernels
 from pipeline.planning.shapes import require_few
 from pipeline.records.folder import settings_key
 from pipeline.settings import Job
-
-# A command that reproduces one case states these itself.
-STATED_BY_CASE = {
-    *SHARED,
-    *("hw", "device", "split", "repeat", "dtype", "shape", "batch", "groups", "init", "seed"),
-    *("inputs", "workload", "tokens", "tp", "backends", "kernel", "baseline", "variant"),
-}
 
 
 def plan_jobs(
@@ -28,16 +22,14 @@ def plan_jobs(
     for overrides in points:
         options = composer.options(overrides)
         given, repeated = set(map(key_of, overrides)), list(filter(_is_repeated, overrides))
-        planned = jobs_for(planner, options, given, workers)
+        planned = jobs_for(planner, options, given, workers, NamedKernels())
         jobs += [replace(job, overrides=repeated) for job in planned]
         require_few(sum(len(job.cases) for job in jobs))
     return _without_repeats(_rivals_together(jobs)), list(planner.notes)
 
 
 def _is_repeated(override: str) -> bool:
-    key = key_of(override)
-    is_stated = key in STATED_BY_CASE or key.startswith(("dtype.", "shape."))
-    return is_measuring(override) and not is_stated
+    return is_measuring(override) and not is_stated_by_case(key_of(override))
 
 
 def _rivals_together(jobs: list[Job]) -> list[Job]:

@@ -9,6 +9,7 @@ from pipeline.devices.base import Launching
 from pipeline.engine.checking.judge import Judge
 from pipeline.engine.checking.limits import impossible_tflops
 from pipeline.engine.checking.screening import screen, screen_variants
+from pipeline.engine.checking.signature_advice import signature_doubt
 from pipeline.engine.execution.blame import BUILT_IN_PLANNING_S, Retired, attempt
 from pipeline.engine.execution.buffers import Buffers
 from pipeline.engine.execution.contender import Contender, LoadedCase
@@ -89,14 +90,17 @@ class _CaseRun:
         )
         limit_s = max(settings.timeout_s, LEAST_IMPORT_S) if spec.is_users else BUILT_IN_PLANNING_S
         import_frameworks(built, self._device)
+        doubt = None if self._session.board.is_watched else signature_doubt(built)
         try:
+            if doubt and doubt.would_crash:
+                raise BuildFailed(f"calling it would crash this process. {doubt.advice}")
             with attempt(self._session.board, record, "loading", limit_s):
                 backend = self._session.backend(built, options_for(spec, settings))
         except (Unsupported, BuildFailed) as error:
             record.stopped = "unsupported" if isinstance(error, Unsupported) else "build_failed"
             record.reason = str(error)
             return
-        versions = {"library": backend.version, "compiler": built.compiler}
+        versions = {"library": backend.version, "compiler": built.compiler} | built.versions
         record.versions = {name: text for name, text in versions.items() if text}
         self._loaded[spec.name] = built, backend
 
@@ -134,7 +138,8 @@ class _CaseRun:
         search = (spec.search or settings.tune.search) if is_raced else "first"
         options, problem = options_for(spec, settings), loaded.case.problem
         cache = None
-        if settings.tune.cache:
+        options |= {"grid": spec.grid} if spec.grid else {}
+        if settings.tune.cache and not built.target.in_memory:
             device = self._device.info.name
             cache = entry_path(problem, device, backend.version, built.digest, options)
         try:

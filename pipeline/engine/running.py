@@ -1,8 +1,11 @@
 """The engine's door: one case, to its end. A kernel that fails costs its own row and no other."""
 
 import uuid
+from contextlib import suppress
 from dataclasses import replace
 
+from pipeline.engine.checking.advice import find_advice, is_worth_guessing
+from pipeline.engine.checking.signature_advice import signature_doubt
 from pipeline.engine.environment import environment
 from pipeline.engine.measuring import measure_case
 from pipeline.engine.process.runner import Runner, WorkerLost
@@ -53,9 +56,29 @@ def _measure(task: CaseTask, runner: Runner) -> tuple[list[Measurement], float |
                 reason=lost.reason,
             )
         if not isinstance(answer, Measurement):
+            earlier = {each.key for each in task.finished}
+            ran_again = [_advise(task, each, runner) for each in answer if each.key not in earlier]
+            if any(ran_again):
+                runner.stop()
             return answer, quantization_error
+        _advise(task, answer, runner)
         runner.stop()
         task.finished.append(answer)
+
+
+def _advise(task: CaseTask, record: Measurement, runner: Runner) -> bool:
+    """Adds the likely cause to a user's failure. Returns whether its kernel ran again for that."""
+    built = next((each for each in task.backends if each.spec.name == record.backend), None)
+    if not (built and built.spec.is_users and is_worth_guessing(record)):
+        return False
+    doubt, advice = signature_doubt(built), None
+    if is_guessed := not (doubt and doubt.is_seen_in_source):
+        with suppress(WorkerLost):
+            advice = runner.call(find_advice, task, built, record)
+    if doubt and not advice and (doubt.is_seen_in_source or record.stopped == "crashed"):
+        advice = doubt.advice
+    record.remarks += [advice] if advice else []
+    return is_guessed
 
 
 def _measure_in_session(

@@ -15,6 +15,7 @@ from pipeline.errors import UsageError
 from pipeline.identity import short_hash
 from pipeline.numerics.reference import Reference, cpu_reference
 from pipeline.records.device import DeviceInfo
+from pipeline.settings import Target
 
 
 class Session:
@@ -39,10 +40,14 @@ class Session:
         return self._gpu_reference or cpu_reference
 
     def backend(self, built: BuiltBackend, options: Mapping[str, object]) -> Backend:
-        key = short_hash([built.spec.name, built.digest, options])
+        key = short_hash([built.spec.name, built.digest, options, _calling(built.target)])
         if key not in self._backends:
             self._backends[key] = load(built, self.device, options)
         return self._backends[key]
+
+
+def _calling(target: Target) -> object:
+    return [target.function, target.signature, target.arrays]
 
 
 def describe(session: Session) -> DeviceInfo:

@@ -7,22 +7,33 @@ from typing import Any
 from pipeline.devices.discovery import DeviceRequest
 from pipeline.engine.process.runner import Runners
 from pipeline.errors import UsageError
-from pipeline.planning.cases import CasePlanner
-from pipeline.planning.lineup import lineup
+from pipeline.planning.cases import SHARED, CasePlanner
+from pipeline.planning.lineup import NamedKernels, lineup
 from pipeline.planning.options import Options, typed
 from pipeline.presets import Presets
 from pipeline.settings import Hardware, Job, Settings
 
+# A command that reproduces one case states these itself.
+STATED_BY_CASE = {
+    *SHARED,
+    *("hw", "device", "split", "repeat", "dtype", "shape", "batch", "groups", "init", "seed"),
+    *("inputs", "workload", "tokens", "tp", "backends", "kernel", "baseline", "variant", "grid"),
+}
+
+
+def is_stated_by_case(key: str) -> bool:
+    return key in STATED_BY_CASE or key.startswith(("dtype.", "shape.", "grid."))
+
 
 def jobs_for(
-    planner: CasePlanner, options: Options, given: set[str], runners: Runners
+    planner: CasePlanner, options: Options, given: set[str], runners: Runners, passed: NamedKernels
 ) -> list[Job]:
     """Only hw=auto and device=all open a device."""
     hw = _hardware(planner.presets, options, runners)
     probe = _probe(options)
     cases = [] if probe else planner.cases(options, hw, given)
     devices = _devices(options, hw, runners)
-    backends = lineup(options, hw)
+    backends = lineup(options, hw, passed)
     jobs = []
     for turn, device in enumerate(devices):
         settings = Settings(

@@ -1,114 +1,68 @@
-"""Which backends a job runs: the baseline, those named, and the user's own files."""
+"""Which backends a job runs: the baseline, those named, and the user's own kernels."""
 
-import shlex
-from collections import Counter
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pipeline.backends.in_memory import InMemory
+from pipeline.backends.plugins import installed_plugins
 from pipeline.errors import UsageError
+from pipeline.planning.grid import expand_grid
+from pipeline.planning.kernels import ANY_DEVICE, name_files, users_specs
 from pipeline.planning.options import Options, typed
-from pipeline.problem import Precision
-from pipeline.settings import USUAL_FUNCTION, BackendSpec, Hardware, Target
-
-ANY_DEVICE = ("cpu", "cuda", "hip")
-DEVICES_BY_SUFFIX = {
-    ".py": ANY_DEVICE,
-    ".so": ANY_DEVICE,
-    ".c": ("cpu",),
-    ".cpp": ("cpu",),
-    ".cu": ("cuda",),
-    ".hip": ("hip",),
-}
-LARGEST_SOURCE_BYTES = 64 << 20
+from pipeline.settings import BackendSpec, Hardware
 
 
-def lineup(options: Options, hw: Hardware) -> list[BackendSpec]:
+@dataclass(frozen=True)
+class NamedKernels:
+    """What a Python caller passes, under names of its own choice."""
+
+    own: Mapping[str, str | InMemory] = field(default_factory=dict)  # files and functions
+    aliases: Mapping[str, str] = field(default_factory=dict)  # of backends
+
+
+def lineup(options: Options, hw: Hardware, passed: NamedKernels) -> list[BackendSpec]:
     """The baseline first."""
-    known = {name: _built_in(name, fields) for name, fields in options.backend.items()}
-    kernels = _kernels(options)
-    for spec in kernels:
-        if spec.name in known:
-            raise UsageError(
-                f"A kernel file would be called {spec.name}, like a backend. Rename it."
-            )
-        known[spec.name] = spec
-    named = options.backends
-    if named is None:
-        named = [] if kernels else hw.backends
+    files = name_files(options.kernel or [])
+    if clashes := files.keys() & {*options.backend, *passed.own, *passed.aliases}:
+        raise UsageError(
+            f"A kernel file would be called {min(clashes)}, like a backend. Rename it."
+        )
+    users = expand_grid(users_specs(options, {**passed.own, **files}), options.grid or {})
+    own = [*passed.aliases, *(spec.kernel_name for spec in users)]
+    named = options.backends if options.backends is not None else [] if own else hw.backends
     baseline = options.baseline or hw.baseline
-    names = list(dict.fromkeys([baseline, *named, *(spec.name for spec in kernels)]))
-    for name in names:
-        if name not in known:
-            key = "baseline" if name == options.baseline else "backend"
-            raise UsageError(f"{key}={name} is unknown. Choose from {', '.join(known)}.")
-    specs = [known[name] for name in names]
+    if baseline not in own:
+        baseline = next((a for a, name in passed.aliases.items() if name == baseline), baseline)
+
+    specs = []
+    for name in dict.fromkeys([baseline, *named, *own]):
+        if points := [spec for spec in users if spec.kernel_name == name]:
+            specs += points
+            continue
+        key = "baseline" if name == options.baseline else "backend"
+        spec = _backend(passed.aliases.get(name, name), options, key, own)
+        specs.append(replace(spec, name=name, is_named=name in (*(options.backends or []), *own)))
     if options.variant:
-        pinned = range(len(specs) > 1, len(specs))
+        rivals = {spec.kernel_name for spec in specs} - {baseline} or {baseline}
         specs = [
-            replace(s, variant=options.variant) if i in pinned else s for i, s in enumerate(specs)
+            replace(spec, variant=options.variant) if spec.kernel_name in rivals else spec
+            for spec in specs
         ]
     return specs
 
 
-def _built_in(name: str, fields: dict[str, Any]) -> BackendSpec:
-    own: dict[str, Any] = {
-        key: fields[key] for key in ("targets", "variant", "search") if key in fields
-    }
-    if own.get("variant") is not None:
-        own["variant"] = str(own["variant"])
-    options = {key: value for key, value in fields.items() if key not in own}
-    spec = {"name": name, "options": options} | own
-    return typed(BackendSpec, spec, f"backend.{name}.")
-
-
-def _kernels(options: Options) -> list[BackendSpec]:
-    files = list(dict.fromkeys(map(_file_and_function, options.kernel or [])))
-    try:
-        flags = [flag for each in options.compile.flags for flag in shlex.split(each)]
-        Precision().lowered(declared := " ".join(options.precision or []))
-    except ValueError as error:
-        raise UsageError(f"precision= or compile.flags=: {error}.") from error
-    for folder in map(Path, options.compile.include):
-        if not folder.expanduser().is_dir():
-            raise UsageError(f"compile.include: {folder} is not a folder.")
-        flags.append(f"-I{folder.expanduser().absolute()}")
-    if (flags or declared) and not files:
-        raise UsageError("precision= and compile.* apply only to kernel= files, and there is none.")
-    return [
-        BackendSpec(
-            name,
-            {
-                kind: Target(file=str(path), function=function, flags=flags, precision=declared)
-                for kind in DEVICES_BY_SUFFIX[path.suffix]
-            },
-        )
-        for name, (path, function) in zip(_names(files), files, strict=True)
-    ]
-
-
-def _file_and_function(text: str) -> tuple[Path, str]:
-    file, colon, function = text.rpartition(":")
-    if not (colon and function.isidentifier()):
-        file, function = text, USUAL_FUNCTION
-    path = Path(file).expanduser().absolute()
-    if not path.is_file():
-        raise UsageError(f"kernel={file}: there is no such file.")
-    if path.suffix not in DEVICES_BY_SUFFIX:
-        raise UsageError(f"kernel={file} must end in one of {', '.join(DEVICES_BY_SUFFIX)}.")
-    if path.suffix != ".so" and path.stat().st_size > LARGEST_SOURCE_BYTES:
-        raise UsageError(f"kernel={file} is larger than 64 MiB, which is the limit for a source.")
-    return path, function
-
-
-def _names(files: list[tuple[Path, str]]) -> list[str]:
-    """Stems, and where two files share one, the first of these that tells them apart."""
-    forms = [
-        [path.stem, f"{path.stem}:{function}", path.name, f"{path.parent.name}/{path.stem}"]
-        for path, function in files
-    ]
-    counts = Counter(form for each in forms for form in each)
-    return [
-        next((form for form in each if counts[form] == 1), f"{path}:{function}")
-        for each, (path, function) in zip(forms, files, strict=True)
-    ]
+def _backend(name: str, options: Options, key: str, own: list[str]) -> BackendSpec:
+    """From its file in conf/backend/, or from an installed package."""
+    fields = options.backend.get(name, {})
+    if "targets" not in fields:
+        if name not in (plugins := installed_plugins()):
+            files = [each for each, its in options.backend.items() if "targets" in its]
+            choices = ", ".join(dict.fromkeys([*files, *plugins, *own]))
+            raise UsageError(f"{key}={name} is unknown. Choose from {choices}.")
+        fields = fields | {"targets": {kind: {"entry_point": name} for kind in ANY_DEVICE}}
+    spec: dict[str, Any] = {k: fields[k] for k in ("targets", "variant", "search") if k in fields}
+    if spec.get("variant") is not None:
+        spec["variant"] = str(spec["variant"])
+    rest = {key: value for key, value in fields.items() if key not in spec}
+    return typed(BackendSpec, {"name": name, "options": rest} | spec, f"backend.{name}.")

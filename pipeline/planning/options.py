@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, NonNegativeInt, PositiveInt, ValidationErr
 from pipeline.errors import UsageError
 from pipeline.problem.gemm import Init
 from pipeline.records.folder import adapter
-from pipeline.settings import Positive, Profile, Timing, Tuning, strict
+from pipeline.settings import Arrays, Positive, Profile, Scalar, Timing, Tuning, strict
 
 Typed = TypeVar("Typed")
 Stage = Literal["all", "plan", "generate", "run", "validate", "report", "compare"]
@@ -82,6 +82,9 @@ class Options:
     baseline: Text | None
     variant: Text | None
     precision: Texts | None
+    signature: Texts | None
+    grid: dict[str, Annotated[list[Scalar], BeforeValidator(_listed)]] | None
+    arrays: Arrays
     compile: Compile
     device: Annotated[list[NonNegativeInt], BeforeValidator(_listed)] | Literal["all"]
     split: bool
@@ -90,6 +93,7 @@ class Options:
     tune: Tuning
     validate: bool
     reference: Literal["auto", "gpu", "cpu"]
+    strict: bool
     timeout_s: Positive
     profile: Profile | None
     recording: Text | None
@@ -117,7 +121,7 @@ def typed(kind: type[Typed], fields: object, prefix: str = "") -> Typed:
     except ValidationError as error:
         first = error.errors()[0]
         names = [part for part in first["loc"] if isinstance(part, str) and part.isidentifier()]
-        option = prefix + ".".join(names)
+        option = prefix + ".".join(names[:2] if names[:1] == ["grid"] else names)
         if first["type"] == "unexpected_keyword_argument":
             raise UsageError(f"{option} is not an option. --help lists them.") from error
         if first["type"] == "missing":

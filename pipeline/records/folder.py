@@ -18,6 +18,7 @@ from pipeline.settings import Settings
 
 MANIFEST_FILE = "manifest.json"
 CASES_FILE = "cases.jsonl"
+MERGED_FOLDER = "merged"  # results that no job of the manifest measured
 PROBE_CASE = "probe"
 
 Record = TypeVar("Record")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -118,6 +118,8 @@ class Result(Outcome, CaseRow):
     kind: Literal["gemm"] = "gemm"
     variant: str | None = None
     options: dict[str, bool | int | float | str | None] = field(default_factory=dict)
+    grid: dict[str, bool | int | float | str] = field(default_factory=dict)  # its point of grid=
+    rank: int | None = None  # among its kernel's timed points on this case; 1 is the fastest
     repeat: int = 0
     route: str | None = None
     precision: str | None = None  # where the variant declares less than full precision
@@ -178,6 +180,11 @@ class ProbeResult(Outcome):
 
 Row = Result | ProbeResult
 _ROW: TypeAdapter[Row] = TypeAdapter(Annotated[Row, Field(discriminator="kind")])
+
+
+def as_json(row: Row) -> dict[str, Any]:
+    fields: dict[str, Any] = json.loads(_ROW.dump_json(row))
+    return fields
 
 
 def write_results(folder: Path, rows: Iterable[Row]) -> None:

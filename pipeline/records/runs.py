@@ -26,6 +26,7 @@ class Manifest:
     multirun: bool
     jobs: list[Job]
     notes: list[str] = field(default_factory=list)
+    call: str = ""  # of Python, where that and no command made the results
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,16 @@
 import re
 import shlex
 
-import yaml
-
-from pipeline import CONF
+from pipeline.presets import BuiltInPresets
 from pipeline.problem import Dtype, Request, make_problem
 from pipeline.problem.dtypes import usual_c_format
 from pipeline.records.cases import case_fields
-from pipeline.settings import USUAL_FUNCTION, BackendSpec, Job, PlannedCase
+from pipeline.records.runs import Manifest
+from pipeline.settings import AS_A_MODULE, USUAL_FUNCTION, BackendSpec, Job, PlannedCase
 
-_FOR_KERNEL_FILES = re.compile(r"\+*(precision|compile)\b")  # refused without a kernel=
+_FOR_KERNEL_FILES = re.compile(
+    r"\+*(precision|compile|signature|arrays)\b"
+)  # refused without a kernel=
 
 
 def quoted(text: str) -> str:
@@ -23,45 +24,87 @@ def quoted(text: str) -> str:
     return "'" + escaped.replace("${", "\\${") + "'"
 
 
-def command_line(overrides: list[str], multirun: bool = False) -> str:
-    return shlex.join(["python", "-m", "pipeline", *(["-m"] if multirun else []), *overrides])
+def command_line(program: list[str], overrides: list[str], multirun: bool = False) -> str:
+    return shlex.join([*program, *(["-m"] if multirun else []), *overrides])
+
+
+def command_of(manifest: Manifest) -> str:
+    program = manifest.jobs[0].program if manifest.jobs else [*AS_A_MODULE]
+    return manifest.call or command_line(program, manifest.overrides, manifest.multirun)
 
 
 def reproduce_command(
     job: Job, planned: PlannedCase, spec: BackendSpec, variant: str | None
 ) -> str:
-    settings, problem, fields = job.settings, planned.case.problem, case_fields(planned)
-    words = [f"hw={settings.hw.name}", *[f"device={settings.device}"] * bool(settings.device)]
-    target = next(iter(spec.targets.values()))
-    words += [each for each in job.overrides if target.file or not _FOR_KERNEL_FILES.match(each)]
+    """For the command line."""
+    keys = _keys(job, planned, spec, variant)
+    keys["kernel" if spec.is_users else "backend"] = _file(spec) or spec.name
+    first, *rest = (f"{key}={_override(value)}" for key, value in keys.items())
+    kept = [each for each in job.overrides if spec.is_users or not _FOR_KERNEL_FILES.match(each)]
+    return command_line(job.program, [first, *kept, *rest, "tracking=off"])
 
-    # The user's own dtype is spelled out, so that the command needs no --config-dir.
-    preset_file = CONF / "dtype" / f"{problem.dtype}.yaml"
-    preset = yaml.safe_load(preset_file.read_bytes()) if preset_file.exists() else {}
-    dtype = f"dtype={problem.dtype}" if preset else f"dtype.name={quoted(problem.dtype)}"
-    words += [dtype, f"shape={problem.m}x{problem.n}x{problem.k}"]
+
+def reproduce_call(
+    keywords: dict[str, object],
+    job: Job,
+    planned: PlannedCase,
+    spec: BackendSpec,
+    variant: str | None,
+) -> str:
+    """For Python. `keywords` are the caller's own that no case states."""
+    kept = {k: v for k, v in keywords.items() if spec.is_users or not _FOR_KERNEL_FILES.match(k)}
+    keys = _keys(job, planned, spec, variant) | kept
+    kernel = spec.kernel_name if spec.kernel_name.isidentifier() else "kernel"
+    if not any(target.in_memory for target in spec.targets.values()):
+        kernel = repr(_file(spec) or spec.name)
+    words = [kernel, *(f"{key}={value!r}" for key, value in keys.items() if "." not in key)]
+    if dotted := {key: value for key, value in keys.items() if "." in key}:
+        words.append(f"**{dotted!r}")
+    return f"pipeline.check({', '.join(words)})"
+
+
+def _keys(
+    job: Job, planned: PlannedCase, spec: BackendSpec, variant: str | None
+) -> dict[str, object]:
+    settings, problem, fields = job.settings, planned.case.problem, case_fields(planned)
+    keys: dict[str, object] = {"hw": settings.hw.name}
+    keys |= {"device": settings.device} if settings.device else {}
+
+    # The user's own dtype is spelled out, so that the command needs no file of it.
+    presets = BuiltInPresets()
+    is_built_in = problem.dtype in presets.choices("dtype")
+    preset = presets.group_file("dtype", problem.dtype) if is_built_in else {}
+    keys["dtype" if is_built_in else "dtype.name"] = problem.dtype
+    keys["shape"] = f"{problem.m}x{problem.n}x{problem.k}"
     formats = fields["formats"]
     preset["c"] = preset.get("c") or usual_c_format(formats["d"])
-    words += [f"dtype.{key}={value}" for key, value in formats.items() if preset.get(key) != value]
+    keys |= {f"dtype.{key}": value for key, value in formats.items() if preset.get(key) != value}
 
     sizes = (problem.m, problem.n, problem.k)
     request = Request(*sizes, layout=problem.layout, out_layout=fields["out_layout"])
     tight = make_problem(request, Dtype(problem.dtype, **formats))
     usual = {"batch": 1, "out_layout": "n", "epilogue": "none", "alpha": 1, "beta": 0}
     usual |= {f"ld{name}": getattr(tight, name).ld for name in "abcd"}
-    words += [f"layout={problem.layout}", f"init={planned.case.init}", f"seed={planned.case.seed}"]
-    words += [f"{key}={fields[key]}" for key, value in usual.items() if fields[key] != value]
-    words += [f"stride_{name}={stride}" for name, stride in fields["batch_strides"].items()]
-    if problem.groups:
-        words.append(f"groups=[{','.join(map(str, problem.groups))}]")
-    if settings.inputs:
-        words.append(f"inputs={quoted(settings.inputs)}")
+    keys |= {"layout": problem.layout, "init": planned.case.init, "seed": planned.case.seed}
+    keys |= {key: fields[key] for key, value in usual.items() if fields[key] != value}
+    keys |= {f"stride_{name}": stride for name, stride in fields["batch_strides"].items()}
 
-    if target.file:
-        function = f":{target.function}" * (target.function != USUAL_FUNCTION)
-        words.append(f"kernel={quoted(target.file + function)}")
-    else:
-        words.append(f"backend={spec.name}")
-    if variant and variant not in ("default", target.function):
-        words.append(f"variant={quoted(variant)}")
-    return command_line([*words, "tracking=off"])
+    is_usual = variant in ("default", next(iter(spec.targets.values())).function)
+    rest = {"groups": list(problem.groups), "inputs": settings.inputs, "grid": spec.grid}
+    rest["variant"] = None if is_usual else variant
+    return keys | {key: value for key, value in rest.items() if value}
+
+
+def _file(spec: BackendSpec) -> str | None:
+    target = next(iter(spec.targets.values()))
+    if target.file and target.function != USUAL_FUNCTION:
+        return f"{target.file}:{target.function}"
+    return target.file
+
+
+def _override(value: object) -> str:
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{_override(each)}' for key, each in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_override, value))}]"
+    return quoted(value) if isinstance(value, str) else str(value).lower()

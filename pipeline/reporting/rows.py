@@ -1,7 +1,9 @@
 """From a case's records to its lines of results.jsonl."""
 
 import math
+import shlex
 import statistics
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,8 +15,11 @@ from pipeline.problem import Problem
 from pipeline.records.cases import case_fields
 from pipeline.records.results import FAILED, Result, Status
 from pipeline.records.runs import Finding, Measurement, Run, Verdicts
+from pipeline.reporting.model.labels import grouped
 from pipeline.reporting.reproduce import reproduce_command
-from pipeline.settings import Job, PlannedCase, Settings
+from pipeline.settings import BackendSpec, Job, PlannedCase, Scalar, Settings
+
+Reproduce = Callable[[Job, PlannedCase, BackendSpec, str | None], str]
 
 SUPERBENCH_TYPES = {"e4m3": "fp8e4m3", "e5m2": "fp8e5m2", "e2m1": "fp4e2m1"}
 
@@ -32,7 +37,12 @@ def where_measured(settings: Settings, run: Run) -> dict[str, Any]:
 
 
 def case_rows(
-    job: Job, planned: PlannedCase, run: Run, verdicts: Verdicts, inside: Path
+    job: Job,
+    planned: PlannedCase,
+    run: Run,
+    verdicts: Verdicts,
+    inside: Path,
+    reproduce: Reproduce = reproduce_command,
 ) -> list[Result]:
     """`inside` is where the case's files lie within its run's folder."""
     settings = replace(job.settings, hw=with_own_peaks(job.settings.hw, run.device))
@@ -47,17 +57,18 @@ def case_rows(
     for record, finding in judged:
         if record.stand_in:
             continue
-        status = _status(record, finding)
+        spec, status = specs[record.backend], _status(record, finding)
         fields: dict[str, Any] = shared | {
             "id": short_hash([run.id, record.backend]),
-            "backend": record.backend,
+            "backend": spec.kernel_name,
+            "grid": spec.grid,
             "status": status,
             "reason": _reason(record, finding),
             "prepared": record.prepared,
             "simulated": record.simulated and status != "unsupported",
             "environment": run.environment | record.versions,
             "artifacts": {name: str(inside / path) for name, path in record.artifacts.items()},
-            "options": specs[record.backend].options,
+            "options": _options(spec),
             "repeat": settings.repeat,
             "timing": settings.timing.mode,
             "statistic": settings.timing.statistic,
@@ -75,13 +86,33 @@ def case_rows(
         if status in FAILED:
             fields["candidates"] = [each for each in record.candidates if each.time_us is None]
             fields["kept_tensors"] = record.kept_tensors and str(inside / record.kept_tensors)
-            fields["reproduce"] = reproduce_command(
-                job, planned, specs[record.backend], record.variant
-            )
+            fields["reproduce"] = reproduce(job, planned, spec, record.variant)
         if _has_speed(record, finding):
             fields |= _speed(settings, problem, record, baseline)
         rows.append(Result(**fields))
-    return rows
+    return _ranked(rows)
+
+
+def _options(spec: BackendSpec) -> dict[str, Scalar | None]:
+    """For a user's kernel, whatever a sweep could vary without changing its name."""
+    if not spec.is_users:
+        return spec.options
+    target = next(iter(spec.targets.values()))
+    settings = {"compile.flags": shlex.join(target.flags), "precision": target.precision}
+    settings["arrays"] = "" if target.arrays == "auto" else target.arrays
+    return {key: text for key, text in settings.items() if text}
+
+
+def _ranked(rows: list[Result]) -> list[Result]:
+    """The points of each grid side by side, the fastest first."""
+    ordered = []
+    for points in grouped(rows, lambda row: row.backend).values():
+        points.sort(key=lambda row: row.time_us or math.inf)
+        ordered += [
+            replace(row, rank=rank) if row.grid and row.time_us else row
+            for rank, row in enumerate(points, 1)
+        ]
+    return ordered
 
 
 def _status(record: Measurement, finding: Finding | None) -> Status:

@@ -4,6 +4,7 @@ import math
 import re
 
 from pipeline.records.results import Result
+from pipeline.settings import grid_suffix
 
 BLANK = "-"
 # What a terminal would obey, what XML forbids, and what reorders the text around it.
@@ -54,7 +55,11 @@ def factor(ratio: float, decimals: int = 2) -> str:
 
 def speedup(row: Result) -> str:
     """A star marks a baseline that ran another dtype."""
-    if row.time_us is not None and row.backend == row.baseline and not row.baseline_dtype:
+    if (
+        row.time_us is not None
+        and row.backend + grid_suffix(row.grid) == row.baseline
+        and not row.baseline_dtype
+    ):
         return "baseline"
     if row.speedup is None:
         return BLANK

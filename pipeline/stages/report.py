@@ -9,14 +9,12 @@ from rich.console import Console
 from pipeline.errors import UsageError
 from pipeline.files import replacing
 from pipeline.identity import short_hash
-from pipeline.records.folder import PROBE_CASE, CaseFolder, read_manifest
+from pipeline.records.folder import MERGED_FOLDER, PROBE_CASE, CaseFolder, read_manifest
 from pipeline.records.results import RESULTS_FILE, Result, Row, read_results, write_results
 from pipeline.records.runs import Manifest
 from pipeline.records.sweep import Sweep
-from pipeline.reporting.reproduce import command_line
+from pipeline.reporting.reproduce import command_of
 from pipeline.reporting.rows import case_rows
-
-MERGED_FOLDER = "merged"
 
 
 def gather(out: Path, manifest: Manifest) -> tuple[list[Row], Sweep]:
@@ -36,7 +34,7 @@ def gather(out: Path, manifest: Manifest) -> tuple[list[Row], Sweep]:
                 unfinished += 1
     for merged in sorted((out / MERGED_FOLDER).glob(f"*/{RESULTS_FILE}")):
         rows += read_results(merged.parent)
-    command = command_line(manifest.overrides, manifest.multirun)
+    command = command_of(manifest)
     distinct = list({row.id: row for row in rows}.values())
     return distinct, Sweep(manifest.id, manifest.created, command, manifest.notes, unfinished)
 

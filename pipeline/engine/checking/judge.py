@@ -32,6 +32,8 @@ def tensors_name(record: Measurement) -> str:
 
 
 class Judge:
+    late_writer_wait_s = LATE_WRITER_WAIT_S  # only names a fault better, and finds none
+
     def __init__(
         self, reference: Reference, folder: Path | None, keep_outputs: Path | None
     ) -> None:
@@ -85,7 +87,7 @@ class Judge:
             return Finding(f"it wrote outside its output, {stray}")
         finding = check(inputs, contender.plan.precision, outputs, self._reference)
         if finding.reason:
-            time.sleep(LATE_WRITER_WAIT_S)
+            time.sleep(self.late_writer_wait_s)
             if has_changed():
                 return OUTLIVED
             self._keep_failure(record, inputs, outputs)

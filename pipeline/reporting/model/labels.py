@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from pipeline.identity import short_hash
 from pipeline.records.results import CaseRow, Outcome, ProbeResult, Result
+from pipeline.settings import grid_suffix
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -136,10 +137,7 @@ def name_probes(rows: list[ProbeResult]) -> list[tuple[str, ProbeResult]]:
 
 def _backend_names(rows: list[Result]) -> list[str]:
     options = _differing(rows, lambda row: row.backend, lambda row: row.options)
-    named = [
-        (" ".join([row.backend, *(f"{k}={row.options.get(k)}" for k in options[row.backend])]), row)
-        for row in rows
-    ]
+    named = [(_with_settings(row, options[row.backend]), row) for row in rows]
     # The tuner's choice differs from case to case, and a sweep runs the same variants on each.
     swept = set()
     for name, own in grouped(named, lambda pair: pair[0]).items():
@@ -154,6 +152,15 @@ def _backend_names(rows: list[Result]) -> list[str]:
     ]
 
 
+def point_name(row: Result) -> str:
+    """Its backend, with its point of a grid."""
+    return row.backend + grid_suffix(row.grid)
+
+
+def _with_settings(row: Result, keys: list[str]) -> str:
+    return " ".join([point_name(row), *(f"{k}={row.options[k]}" for k in keys if k in row.options)])
+
+
 def _differing(
     rows: list[Result],
     owner: Callable[[Result], str],
@@ -161,6 +168,10 @@ def _differing(
 ) -> dict[str, list[str]]:
     """For each owner, the keys whose values its rows disagree on."""
     return {
-        name: [key for key in values(own[0]) if len({values(row).get(key) for row in own}) > 1]
+        name: [
+            key
+            for key in dict.fromkeys(key for row in own for key in values(row))
+            if len({values(row).get(key) for row in own}) > 1
+        ]
         for name, own in grouped(rows, owner).items()
     }

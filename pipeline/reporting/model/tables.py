@@ -71,7 +71,9 @@ def results_table(entries: list[NamedResult]) -> Table:
         for entry in entries
     ]
     headers = ["case", "backend", "time", "TFLOP/s", "GB/s", "roofline", "speed-up", VERDICT]
-    return _with_file_times(Table(headers, "<<>>>><<", lines), entries)
+    ranks = [str(entry.row.rank or BLANK) for entry in entries]
+    table = Table(headers, "<<>>>><<", lines).with_column("backend", "rank", ranks)
+    return _with_file_times(table, entries)
 
 
 def _with_file_times(table: Table, entries: list[NamedResult]) -> Table:

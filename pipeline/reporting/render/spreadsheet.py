@@ -31,8 +31,11 @@ def flatten(row: Row) -> dict[str, object]:
 
 def results_csv(rows: list[Row]) -> str:
     lines = [flatten(row) for row in rows]
-    columns = dict.fromkeys([*FIRST_COLUMNS, *(key for line in lines for key in line)])
-    return to_csv(sorted(columns, key=lambda column: "." in column), lines)
+    columns = dict.fromkeys(key for line in lines for key in line)
+    axes = [column for column in columns if column.startswith("grid.")]
+    first = [*FIRST_COLUMNS, *axes, *(["rank"] if axes else [])]
+    rest = sorted(columns, key=lambda column: "." in column)
+    return to_csv(list(dict.fromkeys([*first, *rest])), lines)
 
 
 def to_csv(columns: list[str], lines: list[dict[str, object]]) -> str:

@@ -1,0 +1,161 @@
+"""`pipeline.assert_product`: holding an output that already exists to the error bound."""
+
+from typing import Any
+
+import numpy as np
+
+from pipeline.api.keywords import dtype_name
+from pipeline.errors import UsageError
+from pipeline.formats import FORMATS
+from pipeline.numerics.check import check
+from pipeline.numerics.codec import value_type
+from pipeline.numerics.reference import cpu_reference
+from pipeline.numerics.storage import Stored
+from pipeline.numerics.user_inputs import user_set
+from pipeline.presets import BuiltInPresets
+from pipeline.problem import Case, Dtype, Precision, Request, Role, make_problem
+from pipeline.problem.precision import PRESETS
+from pipeline.problem.tensors import ceil_div
+
+EXAMPLES = 4
+SCALES = ("scale_a", "scale_b", "tensor_scale_a", "tensor_scale_b")
+FORMATS_BY_NUMPY_NAME = {each.numpy_name: name for name, each in FORMATS.items() if name != "tf32"}
+OUTPUT_FORMATS = ("fp64", "fp32", "fp16", "bf16", "e4m3", "e5m2", "int32")
+INPUT_FORMATS = (*OUTPUT_FORMATS[:-1], "e4m3fnuz", "e5m2fnuz", "e2m1", "int8")
+
+
+def assert_product(
+    a: Any,
+    b: Any,
+    d: Any,
+    *,
+    alpha: float = 1,
+    beta: float = 0,
+    activation: str | None = None,
+    dtype: str | None = None,
+    precision: str = "",
+    **tensors: Any,
+) -> None:
+    """Raise an AssertionError unless d is activation(alpha · a @ b + beta · c + bias).
+
+    Takes numpy, torch or CuPy arrays; leading axes broadcast as in matmul. `tensors` are c, bias,
+    scale_a and scale_b. Formats come from the arrays, and scale recipes from the scales' shapes
+    unless `dtype` names a preset. Arguments that pose no product raise a ValueError.
+    """
+    __tracebackhide__ = True
+    given = {"a": a, "b": b, "d": d} | {k: v for k, v in tensors.items() if v is not None}
+    arrays = {name: _on_host(array) for name, array in given.items()}
+    output = arrays.pop("d")
+    if output.shape != (shape := _product_shape(arrays["a"].shape, arrays["b"].shape)):
+        raise AssertionError(f"d has shape {output.shape}, and the product has {shape}")
+    if not output.size:
+        return
+    try:
+        case, arrays = _case(arrays, output, dtype, alpha, beta, activation)
+        inputs = user_set(case, {name: _widened(array) for name, array in arrays.items()})
+    except UsageError as error:
+        raise ValueError(str(error).removeprefix("inputs: ")) from None
+    tensor = case.problem.tensors[Role.D]
+    outputs = {Role.D: Stored.of_bytes(tensor, np.ascontiguousarray(output).reshape(-1).view("u1"))}
+    declared = Precision.default(case.problem.accumulator).lowered(precision)
+    finding = check(inputs, declared, outputs, cpu_reference)
+    if not finding.reason:
+        return
+    lines = [finding.reason.replace(" on the timed inputs", "")]
+    for wrong in finding.failure.examples[:EXAMPLES] if finding.failure else []:
+        offset = (wrong.batch * tensor.rows + wrong.row) * tensor.cols + wrong.col
+        index = ", ".join(map(str, np.unravel_index(offset, shape)))
+        lines.append(f"  d[{index}]: expected {wrong.expected}, actual {wrong.actual}")
+    for word in PRESETS:
+        if not check(inputs, declared.lowered(word), outputs, cpu_reference).reason:
+            lines.append(f"It passes with precision={f'{precision} {word}'.strip()!r}.")
+            break
+    raise AssertionError("\n".join(lines))
+
+
+def _on_host(array: Any) -> np.ndarray:
+    if hasattr(array, "detach"):  # torch, whose narrow types numpy cannot be handed
+        tensor, name = array.detach().cpu().resolve_neg(), str(array.dtype).removeprefix("torch.")
+        kind = value_type(FORMATS_BY_NUMPY_NAME[name]) if name in FORMATS_BY_NUMPY_NAME else name
+        return np.asarray((tensor.double() if tensor.is_floating_point() else tensor).numpy(), kind)
+    return np.asarray(array.get() if hasattr(array, "__cuda_array_interface__") else array)
+
+
+def _widened(array: np.ndarray) -> np.ndarray:
+    return array.astype(np.float32) if array.itemsize < 4 and array.dtype.kind != "u" else array
+
+
+def _product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+    if not (a and b and a[-1] == b[-min(len(b), 2)]):
+        raise ValueError(f"a is {a} and b is {b}, but they must be [M,K] and [K,N]")
+    return (*np.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
+def _case(
+    arrays: dict[str, np.ndarray],
+    output: np.ndarray,
+    dtype: str | None,
+    alpha: float,
+    beta: float,
+    activation: str | None,
+) -> tuple[Case, dict[str, np.ndarray]]:
+    """Also the arrays, with all their leading axes made into one, or into A's rows."""
+    if unknown := arrays.keys() - {"a", "b", "c", "bias", *SCALES}:
+        raise TypeError(f"assert_product takes no keyword {min(unknown)}")
+    if bool(beta) != ("c" in arrays):
+        raise ValueError("c and a beta other than 0 go together")
+    if activation not in (None, "relu", "gelu"):
+        raise ValueError(f'activation is "relu", "gelu" or None, not {activation!r}')
+    a, b = np.atleast_2d(arrays["a"]), arrays["b"]
+    b = b[:, None] if b.ndim == 1 else b
+    if b.ndim == 2:
+        a = a.reshape(-1, a.shape[-1])
+    leading = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (np.broadcast_to(x, leading + x.shape[-2:]).reshape(-1, *x.shape[-2:]) for x in (a, b))
+    (batch, m, k), n = a.shape, b.shape[-1]
+    arrays = arrays | {"a": a, "b": b}
+    if beta:
+        arrays["c"] = np.broadcast_to(arrays["c"], output.shape).reshape(batch, m, n)
+
+    fields: dict[str, Any] = {"name": "", "d": _format("d", output, OUTPUT_FORMATS)}
+    if dtype:
+        fields = BuiltInPresets().group_file("dtype", dtype_name(dtype)) | {"d": fields["d"]}
+    else:
+        fields |= {name: _format(name, arrays[name], INPUT_FORMATS) for name in "ab"}
+        for name, outer in (("scale_a", m), ("scale_b", n)):
+            fields[name] = _scaling(name, arrays, outer, k)
+        wide = "fp64" in fields.values()
+        fields["accumulator"] = "int32" if fields["a"] == "int8" else "fp64" if wide else "fp32"
+    if "bias" in arrays and not beta:  # as C, which unlike a bias may have a format of its own
+        arrays["c"], beta = np.broadcast_to(arrays.pop("bias"), (batch, m, n)), 1
+    if beta:
+        fields["c"] = _format("c", arrays["c"], OUTPUT_FORMATS)
+    epilogue = "_".join(filter(None, ("bias" if "bias" in arrays else None, activation))) or "none"
+    request = Request(m, n, k, batch, layout="nn", epilogue=epilogue, alpha=alpha, beta=beta)
+    problem = make_problem(request, Dtype(**fields))
+    if problem.why_undefined:
+        raise ValueError(problem.why_undefined)
+    return Case(problem), arrays
+
+
+def _format(name: str, array: np.ndarray, allowed: tuple[str, ...]) -> str:
+    if (format := FORMATS_BY_NUMPY_NAME.get(array.dtype.name)) not in allowed:
+        raise ValueError(f"{name} is {array.dtype.name}, and must be one of {', '.join(allowed)}")
+    return str(format)
+
+
+def _scaling(name: str, arrays: dict[str, np.ndarray], outer: int, k: int) -> str:
+    """By the shape of the scales: A's are [M blocks, K blocks], and B's the other way round."""
+    if name not in arrays:
+        return "none"
+    scales = arrays[name]
+    if f"tensor_{name}" in arrays:
+        return "nvfp4"
+    if scales.dtype.name == FORMATS["e8m0"].numpy_name:
+        return "mx"
+    if scales.size == 1 or scales.ndim == 1:
+        return "tensor" if scales.size == 1 else "row"
+    lines, blocks = scales.shape[-2:] if name == "scale_a" else scales.shape[:-3:-1]
+    if lines != outer:
+        return "128x128"
+    return "row" if blocks == 1 else "mx" if blocks == ceil_div(k, 32) else "1x128"
