@@ -25,6 +25,7 @@ from pipeline.planning.cases import CasePlanner
 from pipeline.planning.jobs import is_stated_by_case, jobs_for
 from pipeline.planning.lineup import NamedKernels
 from pipeline.presets import BuiltInPresets
+from pipeline.records.ownership import require_own_folder
 from pipeline.records.results import Result
 from pipeline.records.runs import Verdicts, now
 from pipeline.records.sweep import Sweep
@@ -81,6 +82,8 @@ def bench(
 
 def _measure(function: str, passed: NamedKernels, keys: dict[str, Any], isolate: bool) -> Results:
     out, started = keys.pop("out", None), now()
+    if out:
+        require_own_folder(Path(out).expanduser())
     repeated = {k: v for k, v in keys.items() if not is_stated_by_case(k)}
     reproduce = partial(reproduce_call, repeated)
     planner = CasePlanner(BuiltInPresets())

@@ -11,6 +11,7 @@ from typing import Any
 
 from pipeline.errors import UsageError
 from pipeline.records.folder import MANIFEST_FILE, MERGED_FOLDER, read_manifest, write_record
+from pipeline.records.ownership import require_own_folder
 from pipeline.records.results import FAILED, RESULTS_FILE, Row, as_json, read_results, write_results
 from pipeline.records.runs import Manifest
 from pipeline.records.sweep import Sweep
@@ -67,7 +68,8 @@ class Results:
         from pipeline.reporting.export import write_all
 
         out, sweep = Path(folder).expanduser(), self._sweep
-        stored = read_manifest(out) if out.is_dir() else None
+        require_own_folder(out)
+        stored = read_manifest(out)
         if stored and not stored.call:
             raise UsageError(f"{out} is the folder of a command's run. Choose another.")
         if stored and stored.id != sweep.id and (out / RESULTS_FILE).exists():
