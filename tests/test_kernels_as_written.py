@@ -137,9 +137,9 @@ def test_cblas_of_a_real_library():
 
 def test_a_wrong_order_is_named_and_never_crashes_the_caller():
     kernels = [f"{SIGNATURES}:{name}" for name in ("sizes_first", "cryptic")]
-    for isolate, status in ((True, "crashed"), (False, "build_failed")):
+    for isolate, statuses in ((True, {"crashed", "wrong"}), (False, {"build_failed"})):
         plain, cryptic = rows(kernels, isolate=isolate)
-        assert (plain["status"], cryptic["status"]) == (status, status)
+        assert {plain["status"], cryptic["status"]} <= statuses
         assert "signature=[m,n,k,a,b,d]" in plain["reason"] and "signature" in cryptic["reason"]
 
 

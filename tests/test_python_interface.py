@@ -66,11 +66,11 @@ def test_a_failure_holds_the_count_the_elements_the_hint_and_a_call_that_repeats
 
 
 def test_a_closure_runs_here_unless_it_is_isolated():
-    seen, factor = [], 2
+    seen, sign = [], -1
 
     def kernel(a, b):
         seen.append(os.getpid())
-        return right(a * factor, b) / factor if os.getpid() != here or not isolate else None
+        return right(a * sign, b * sign) if os.getpid() != here or not isolate else None
 
     here, isolate = os.getpid(), True
     assert pipeline.check(kernel, isolate=True, **SMALL).ok and seen == []
@@ -177,7 +177,7 @@ def test_results_print_draw_save_and_load(cli):
 
 def test_saving_replaces_no_file_of_the_users(tmp_path):
     (tmp_path / "report.md").write_text("mine")
-    with pytest.raises(UsageError, match="report.md"):
+    with pytest.raises(UsageError, match=r"report\.md"):
         pipeline.check(right, **SMALL).save(tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 

@@ -91,7 +91,8 @@ class PythonBackend:
         if not names:
             return {}
         keywords = {name: scalars[name] for name in parameters if name in scalars}
-        made = self.prepare_weights(*map(tensors.pop, positional), **tensors, **keywords)
+        first = [tensors.pop(name) for name in positional]
+        made = self.prepare_weights(*first, **tensors, **keywords)
         if made is None:
             raise WrongOutput(f"its prepare step returned None. Return the new {names[0]}")
         if len(names) > 1 and isinstance(made, tuple) and len(made) == len(names):

@@ -75,7 +75,8 @@ def _advise(task: CaseTask, record: Measurement, runner: Runner) -> bool:
     if is_guessed := not (doubt and doubt.is_seen_in_source):
         with suppress(WorkerLost):
             advice = runner.call(find_advice, task, built, record)
-    if doubt and not advice and (doubt.is_seen_in_source or record.stopped == "crashed"):
+    went_astray = record.stopped == "crashed" or "never written" in str(record.reason)
+    if doubt and not advice and (doubt.is_seen_in_source or went_astray):
         advice = doubt.advice
     record.remarks += [advice] if advice else []
     return is_guessed

@@ -1,5 +1,6 @@
 """The one command that repeats a failure by itself."""
 
+import keyword
 import re
 import shlex
 
@@ -54,7 +55,8 @@ def reproduce_call(
     """For Python. `keywords` are the caller's own that no case states."""
     kept = {k: v for k, v in keywords.items() if spec.is_users or not _FOR_KERNEL_FILES.match(k)}
     keys = _keys(job, planned, spec, variant) | kept
-    kernel = spec.kernel_name if spec.kernel_name.isidentifier() else "kernel"
+    is_a_name = spec.kernel_name.isidentifier() and not keyword.iskeyword(spec.kernel_name)
+    kernel = spec.kernel_name if is_a_name else "kernel"
     if not any(target.in_memory for target in spec.targets.values()):
         kernel = repr(_file(spec) or spec.name)
     words = [kernel, *(f"{key}={value!r}" for key, value in keys.items() if "." not in key)]

@@ -22,7 +22,8 @@ from pipeline.engine.timing.timer import Timer
 from pipeline.engine.timing.turns import UNTIMED_SLOTS
 from pipeline.errors import BuildFailed, KernelError, Unsupported
 from pipeline.numerics.case_inputs import timed_inputs
-from pipeline.numerics.input_set import InputSet
+from pipeline.numerics.exact_sets import BASIC_SETS, SPREAD_SETS, TWIN_SETS
+from pipeline.numerics.input_set import TIMED, InputSet
 from pipeline.numerics.timed_set import timed_set
 from pipeline.presets import BuiltInPresets
 from pipeline.problem import Case, Dtype, Problem, Request, make_problem
@@ -33,6 +34,7 @@ GUESSING_S = 5
 SMALL_ERROR = 0.05  # relative to the norm of the product
 LARGE_SHARE = 0.25  # of the elements
 FLUSHING = "flush_subnormals"
+RANGE_WORDS = [FLUSHING, "saturate", "overflow"]  # all that can excuse a fault at a range's ends
 
 # The likeliest first: a dtype with its output format, and a layout with the output's.
 OTHER_DTYPES = (
@@ -84,19 +86,22 @@ def _guesses(case: Case, built: BuiltBackend, record: Measurement) -> Iterator[_
     is_first_set = bool(failure and failure.input_set == "signs")
     if finding and failure:
         is_small = (finding.relative_error or 0) < SMALL_ERROR
-        # The sets at the ends of the range make a large error of a flushed or saturated value.
-        if is_small or failure.input_set not in ("signs", "timed"):
-            yield from _lower_precisions(case, declared)
+        if failure.input_set not in (*BASIC_SETS, *TWIN_SETS, *SPREAD_SETS, TIMED):
+            yield from _lower_precisions(case, declared, RANGE_WORDS)
+        elif is_small or failure.input_set in BASIC_SETS[1:]:
+            yield from _lower_precisions(
+                case, declared, [w for w in PRESETS if w not in RANGE_WORDS]
+            )
     if not failure or (is_first_set and failure.count >= LARGE_SHARE * failure.total):
         for problem, keys in _other_problems(case.problem):
             other = Case(problem, case.init, case.seed)
             yield _Guess(other, declared, f"It is right for another problem: try {keys}.")
 
 
-def _lower_precisions(case: Case, declared: str) -> Iterator[_Guess]:
-    alone = [[word] for word in PRESETS]
-    for words in alone + [[word, FLUSHING] for word in PRESETS if word != FLUSHING]:
-        words = [*declared.replace(",", " ").split(), *words]
+def _lower_precisions(case: Case, declared: str, likely: list[str]) -> Iterator[_Guess]:
+    """A kernel that loses bits may flush subnormals too, which the later input sets would show."""
+    for words in (each for word in likely for each in ([word], [word, FLUSHING])):
+        words = list(dict.fromkeys([*declared.replace(",", " ").split(), *words]))
         value = f"[{','.join(words)}]" if words[1:] else words[0]
         advice = f"It passes with precision={value}. Declare that if the loss is intended."
         yield _Guess(case, " ".join(words), advice)

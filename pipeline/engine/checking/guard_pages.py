@@ -20,7 +20,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.backends.base import Launch
-from pipeline.backends.python_function import PythonBackend
+from pipeline.backends.users_function import UsersBackend
 from pipeline.devices.base import ALIGNMENT
 from pipeline.engine.execution.contender import Contender
 from pipeline.errors import Unsupported
@@ -66,7 +66,7 @@ class _Guarded:
 def find_stray_read(contender: Contender) -> Finding | None:
     """On whatever inputs are loaded. The outputs are not judged."""
     sizes = [tensor.stored_bytes for tensor in contender.loaded.case.problem.inputs.values()]
-    if isinstance(contender.backend, PythonBackend):
+    if isinstance(contender.backend, UsersBackend):
         return _launch_guarded(contender, ARRAY_ALIGNMENT)
     # To end at a page, an input must start where it may, and compiled code is promised better. If
     # it relies on that, only a child process dies.
