@@ -9,7 +9,6 @@ import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import Any
 
 from pipeline.workloads.huggingface.config import Config
@@ -35,7 +34,13 @@ class UnknownType(CannotBuild):
 
 
 def is_installed() -> bool:
-    return bool(find_spec("transformers") and find_spec("torch"))
+    try:
+        with _quiet_and_offline():
+            import torch  # noqa: F401
+            import transformers  # noqa: F401
+    except ImportError:
+        return False
+    return True
 
 
 def build(config: Config) -> Any:

@@ -25,7 +25,7 @@ _USUAL_WORDS = {word: usual for usual, words in _SYNONYMS.items() for word in wo
 _EXPERT = re.compile(r"(?<=experts\.)\d+\b")
 _IS_REGEX = re.compile(r"^(re:|\.\*)|[\\^$(|+]")
 # Names that are often listed, and are no linear layer of the model's forward pass.
-_HARMLESS = re.compile(r"norm|emb|bias|conv|mtp|head|router|gate\W*$|A_log|\.D$|eh_proj")
+_HARMLESS = re.compile(r"norm|emb|bias|conv|mtp|head|router|gate\W*$|A_log|\.D$|eh_proj", re.I)
 
 
 class Names:

@@ -133,6 +133,9 @@ def _exclusions(config: Fields) -> list[str]:
 
 def _scheme(config: Fields) -> str:
     method = str(config.get("quant_algo") or config.get("quant_method") or "").lower()[:40]
+    if method == "compressed-tensors":  # with no groups, its format is all there is
+        method = str(config.get("format")).removesuffix("-quantized").removesuffix("-pack")[:40]
+        method = {"float": "fp8", "int": "int8"}.get(method, method)
     bits = config.get("bits") or config.get("w_bit")
     if block := config.get("weight_block_size") if method == "fp8" else None:
         if block == [128, 128]:

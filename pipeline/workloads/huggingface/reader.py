@@ -185,9 +185,9 @@ def _formats(config: Config, weights: list[Weight], path: Path, tally: Tally) ->
 
 def _modelopt_file(config_path: Path, tally: Tally) -> dict[str, Any]:
     """hf_quant_config.json beside config.json, or the same with one prefix on both names."""
-    prefix, found, _ = config_path.name.rpartition("config.json")
-    path = config_path.with_name(f"{prefix if found else ''}hf_quant_config.json")
-    if not path.is_file():
+    prefixes = config_path.name.rpartition("config.json")[0], ""
+    paths = (config_path.with_name(f"{prefix}hf_quant_config.json") for prefix in prefixes)
+    if not (path := next(filter(Path.is_file, paths), None)):
         return {}
     with open_source(path) as source:
         try:

@@ -114,8 +114,10 @@ class Timeline:
     def _add_kernel(self, event: dict[str, Any], name: str) -> None:
         self.kernels += 1
         kind = Kind.GRAPH_LAUNCH if _number(event, "graph id") else Kind.LAUNCH
-        ids = _number(event, "correlation"), _number(event, "External id")
-        row = *ids, _time(event, "dur"), is_gemm_kernel(name), int(kind)
+        correlation, external = _number(event, "correlation"), _number(event, "External id")
+        if external == correlation:  # in old traces it is a copy, and names no operator
+            external = None
+        row = correlation, external, _time(event, "dur"), is_gemm_kernel(name), int(kind)
         self._database.execute("INSERT INTO kernels VALUES (?, ?, ?, ?, ?)", row)
 
     def _add_launch(self, event: dict[str, Any], name: str) -> None:
