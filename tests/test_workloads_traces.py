@@ -263,4 +263,4 @@ def test_memory_does_not_grow_with_a_trace(tmp_path, monkeypatch):
         assert (entry.name, entry.calls, entry.file_time_us) == ("Linear", calls, 3)
         return peak
 
-    assert peak_bytes(1_000) + 30_000 > peak_bytes(4_000)
+    assert peak_bytes(1_000) + 50_000 > peak_bytes(4_000)

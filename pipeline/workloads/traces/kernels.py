@@ -14,7 +14,7 @@ _OTHER_KERNEL = re.compile(
     r"|finalize_|causal_conv|computew?(grad)?\w*offsets|repack"
 )
 _OPERATOR = re.compile(
-    r"aten::(convolution(_backward)?|addmv_?|mkldnn_linear|\w*rnn(_layer)?(_backward)?)$"
+    r"aten::(convolution(_backward)?|addmv_?|(mkldnn|_mps)_linear|\w*rnn(_layer)?(_backward)?)$"
     r"|aten::(fbgemm_linear_\w+_weight|_sparse_semi_structured_(linear|mm|addmm))"
     r"|(?!aten::)\w+::(?!\w*(pack|reorder))\w*?(linear|gemm|matmul|(?<![a-z])b?mm|conv|moe)"
 )

@@ -105,7 +105,10 @@ class Timeline:
             self._add_kernel(event, name)
         elif category in _LAUNCHES:
             self._add_launch(event, name)
-        elif category != "python_function" or name.startswith(_MODULE):
+        elif category == "python_function":
+            if name.startswith(_MODULE):
+                self._add_span(event, Kind.SCOPE, name, line)
+        else:
             if name.startswith("aten::_scaled_dot_product") and "math" not in name:
                 self.fused_attention += 1
             if (kind := _kind(category, name)) is not None:
@@ -164,11 +167,11 @@ def read_timeline(source: Source) -> Iterator[Timeline]:
 
 @lru_cache(maxsize=1024)
 def _kind(category: str, name: str) -> Kind | None:
-    if category not in ("cpu_op", "operator", "user_annotation", "python_function"):
+    if category not in ("cpu_op", "operator", "user_annotation"):
         return None
     if _COMPILING.match(name):
         return Kind.COMPILING
-    if category in ("user_annotation", "python_function"):
+    if category == "user_annotation":
         return None if _NO_LAYER.match(name) else Kind.SCOPE
     if name in operators.NAMES:
         return Kind.GEMM
