@@ -47,7 +47,9 @@ def _gemm(a: Any, b: Any, d: Any, problem: Problem, **given: Any) -> None:
                 torch._int_mm(_with_plain_strides(a), _with_plain_strides(b), out=d)
             else:
                 scales = given["scale_a"], given["scale_b"]
-                if problem.a.scaling == "mx":
+                if problem.a.scaling == "row":  # torch looks at the stride of the axis of one
+                    scales = scales[0].view(-1)[:, None], scales[1].view(-1)[None]
+                elif problem.a.scaling == "mx":
                     tiled = not torch.version.hip
                     scales = mx_scales(scales[0], tiled), mx_scales(scales[1].T, tiled)
                 fast = problem.accumulator == "fp32_fast"
