@@ -47,6 +47,11 @@ def all_sets(case, declared=""):
 
 def first_fault(kernel, case, declared="", sets=all_sets):
     """The reason why it is wrong, or None."""
+    reasons = (each.reason for each in findings(kernel, case, declared, sets))
+    return next(filter(None, reasons), None)
+
+
+def findings(kernel, case, declared="", sets=all_sets):
     problem = case.problem
     plan = PythonBackend(kernel, as_numpy).plan(problem, "default")
     for inputs in sets(case, declared):
@@ -59,9 +64,7 @@ def first_fault(kernel, case, declared="", sets=all_sets):
         outputs = {
             role: Stored.of_bytes(each, memory[role]) for role, each in problem.outputs.items()
         }
-        if reason := check(inputs, precision_of(case, declared), outputs, cpu_reference).reason:
-            return reason
-    return None
+        yield check(inputs, precision_of(case, declared), outputs, cpu_reference)
 
 
 def load_kernels(name):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from judging import case_of
+from judging import all_sets, case_of, findings, first_fault, load_kernels
 
 from pipeline.devices.cpu import CpuDevice
 from pipeline.engine.execution.buffers import Buffers
@@ -103,20 +103,30 @@ def test_the_printed_command_reproduces_a_failure(cli):
 
 
 @pytest.mark.parametrize("shape", ["4x6x8", "8x8x65536"])
-def test_arithmetic_faults_show_from_tiny_sizes_to_long_sums(cli, shape):
+def test_arithmetic_faults_show_from_tiny_sizes_to_long_sums(shape):
     names = ["drops_last_k", "sums_in_bf16", "sums_in_fp16", "splits_k_with_bf16_partials"]
     names += ["truncates_output", "one_element_two_ulps_off", "one_element_zero"]
-    ran = cli("hw=cpu", f"shape={shape}", kernels("faulty.py", *names))
-    assert {name: row_of(ran, name)["status"] for name in names} == dict.fromkeys(names, "wrong")
+    faults, case = load_kernels("faulty"), case_of("bf16", shape)
+    assert [name for name in names if not first_fault(faults[name], case)] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "shapes"),
+    [
+        ("rounds_inputs_to_tf32", "fp32", ["1x1x1", "8x8x65536"]),
+        ("computes_fp64_in_fp32", "fp64", ["1x1x1", "8x8x4096"]),
+        ("swaps_neighbouring_scales", "mxfp8", ["8x8x64", "8x8x8192"]),
+    ],
+)
+def test_faults_of_one_dtype(name, dtype, shapes):
+    for shape in shapes:
+        assert "are wrong" in first_fault(load_kernels("faulty")[name], case_of(dtype, shape))
 
 
 @pytest.mark.parametrize(
     ("name", "options", "words"),
     [
         ("wrong_second_batch", "shape=32x32x64 batch=2", "only batch 1"),
-        ("rounds_inputs_to_tf32", "dtype=fp32 shape=[1x1x1,8x8x65536]", "are wrong"),
-        ("computes_fp64_in_fp32", "dtype=fp64 shape=[1x1x1,8x8x4096]", "are wrong"),
-        ("swaps_neighbouring_scales", "dtype=mxfp8 shape=[8x8x64,8x8x8192]", "are wrong"),
         ("writes_into_padding", "shape=17x17x17 ldd=24", "padding of D"),
         ("ignores_leading_dimension", "shape=32x64x8 lda=64 ldb=64", "are wrong"),
         ("idles_after_the_checks", "shape=17x17x17 timing=single", "timed inputs"),
@@ -172,12 +182,21 @@ def test_operands_too_large_to_quantise_are_refused_and_no_kernel_is_blamed(cli)
     assert ran.status == 2 and "a has values beyond the range of fp32" in ran.stderr
 
 
-def test_a_wrong_row_is_named_whole_though_its_end_is_right_by_chance(cli):
-    (cli.folder / "row.py").write_text(
-        "def gemm(a, b, d):\n    d[...] = a @ b\n    d[-1, :-1] += 1\n"
-    )
-    row = cli("hw=cpu", "dtype=fp32", "shape=24x40x8", "kernel=row.py").row("row")
-    assert row["failure"]["hint"] == "the last row"
+def test_a_wrong_row_is_named_whole_though_its_end_is_right_by_chance():
+    def gemm(a, b, d):
+        d[...] = a @ b
+        d[-1, :-1] += 1
+
+    assert next(findings(gemm, case_of("fp32", "24x40x8"))).failure.hint == "the last row"
+
+
+def test_a_wrong_output_is_over_its_bound_or_has_none():
+    def gemm(a, b, d):
+        d[...] = a @ b + 0.01
+
+    found = list(findings(gemm, case_of("fp32", "9x9x9")))
+    assert found[0].reason and found[-1].reason
+    assert found[0].bound_used is None and found[-1].bound_used > 100
 
 
 def test_no_timed_launch_repeats_inputs_that_a_cache_could_know(cli):
@@ -204,14 +223,15 @@ def test_a_time_under_the_compute_limit_is_wrong(cli):
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "fp16", "fp32"])
-def test_honest_kernels_pass_from_tiny_sizes_to_long_sums(cli, dtype):
-    names = HONEST + ["truncating"] * (dtype != "fp32")
-    shapes = "shape=[1x1x1,3x2x5,17x17x17,20x24x1000,3x4x65536]"
-    options = ["hw=cpu", f"dtype={dtype}", shapes, "init=normal,uniform", "timing.turns=1"]
-    ran = cli("-m", *options, kernels("honest.py", *names))
-    assert [(row["backend"], row["reason"]) for row in ran.rows if row["status"] != "ok"] == []
-    assert len(ran.rows) == 10 * (1 + len(names))
-    assert max(row["bound_used"] for row in ran.rows) < 0.6
+def test_honest_kernels_pass_from_tiny_sizes_to_long_sums(dtype):
+    honest = load_kernels("honest")
+    names = HONEST if dtype == "fp32" else [*HONEST, "truncating"]
+    for shape in ("1x1x1", "3x2x5", "17x17x17", "20x24x1000", "3x4x65536"):
+        case = case_of(dtype, shape)
+        sets = [*all_sets(case), timed_set(case_of(dtype, shape, "uniform"))]
+        for name in names:
+            for found in findings(honest[name], case, sets=lambda *_, sets=sets: sets):
+                assert found.reason is None and found.bound_used < 0.6, (name, shape)
 
 
 def test_repeated_runs_are_compared_bit_for_bit(cli):
@@ -245,3 +265,18 @@ def test_gpu_kernels(cli, name, status):
     )
     if status == "ok":
         assert ran.row("faulty")["launches_checked"] == ran.row("faulty")["launches_timed"] > 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "options",
+    [
+        "dtype=bf16,fp16,fp32,tf32,fp64,int8,fp8,fp8_block,mxfp8,mxfp4,nvfp4",
+        "dtype=fp16,fp8 dtype.d=fp16 epilogue=bias_relu alpha=2 beta=1",
+    ],
+)
+def test_gpu_libraries_pass_at_the_ends_of_every_format(cli, options):
+    job = ["shape=144x256x512", "backend=[hopper,torch]", "tune.search=first", "timing.turns=1"]
+    ran = cli("-m", *job, *options.split())
+    assert {row["status"] for row in ran.rows} <= {"ok", "unsupported"}, ran.output
+    assert {row["backend"] for row in ran.rows if row["status"] == "ok"} >= {"cublaslt", "hopper"}
