@@ -60,3 +60,24 @@ KERNEL negate_columns(uint8_t* data, int64_t batch, int64_t rows, int64_t cols,
                 atomic_xor((unsigned*)data + sign_bit / 32, 1u << sign_bit % 32);
         }
 }
+
+/* Sets differs[slot] where a slot is not `expected`, bit for bit. A thread holds its expected bytes
+ * while it goes through all the slots, so a launch costs one read of its output. */
+KERNEL compare(const WordPair* outputs, int64_t slot_bytes, int64_t slots, const WordPair* expected,
+               uint8_t* differs) {
+    constexpr int IN_FLIGHT = 4;
+    const int64_t pairs = slot_bytes / 16;
+    for (int64_t i = block_x() * THREADS + thread_index(); i < pairs; i += grid_threads_x()) {
+        const WordPair wanted = expected[i];
+        for (int64_t first = 0; first < slots; first += IN_FLIGHT) {
+            WordPair found[IN_FLIGHT];
+#pragma unroll
+            for (int j = 0; j < IN_FLIGHT; ++j)
+                found[j] = first + j < slots ? outputs[(first + j) * pairs + i] : wanted;
+#pragma unroll
+            for (int j = 0; j < IN_FLIGHT; ++j)
+                if ((found[j].low ^ wanted.low) | (found[j].high ^ wanted.high))
+                    differs[first + j] = 1;
+        }
+    }
+}

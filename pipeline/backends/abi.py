@@ -54,6 +54,12 @@ class CArguments(ctypes.Structure):
     )
 
 
+class CTileLog(ctypes.Structure):
+    """Of kernels/tile_log.h."""
+
+    _fields_ = (("count", c_void_p), ("tiles", c_void_p), ("capacity", ctypes.c_uint32))
+
+
 class CText(ctypes.Structure):
     _fields_ = (("text", ctypes.POINTER(ctypes.c_char)), ("capacity", ctypes.c_size_t))
 

@@ -48,6 +48,15 @@ class Arguments:
 
 
 @dataclass(frozen=True)
+class TileLog:
+    """Device addresses at which a launch notes which SM worked on which part of D."""
+
+    count: int
+    tiles: int
+    capacity: int
+
+
+@dataclass(frozen=True)
 class Plan:
     precision: Precision
     bind: Callable[[Arguments], Launch]  # does all that it can ahead of the timed call
@@ -58,6 +67,7 @@ class Plan:
     prepare: Callable[[Arguments], object] | None = None
     prepared_bytes: int = 0
     updates_output: bool = False  # it finds C in D, as in BLAS
+    bind_logged: Callable[[Arguments, TileLog], Launch] | None = None  # see kernels/tile_log.h
 
 
 class Backend(Protocol):

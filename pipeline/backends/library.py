@@ -8,7 +8,7 @@ from dataclasses import asdict, fields
 
 from pipeline.backends import abi
 from pipeline.backends.abi import CPlanned, CPrecision, CText
-from pipeline.backends.base import Arguments, Launch, Plan
+from pipeline.backends.base import Arguments, Launch, Plan, TileLog
 from pipeline.errors import BuildFailed, KernelError, Unsupported
 from pipeline.problem import Precision, Problem
 
@@ -55,6 +55,11 @@ class LibraryPlan:
     def bind(self, arguments: Arguments) -> Launch:
         struct = byref(abi.c_arguments(arguments))
         return lambda: self.launch(struct)
+
+    def bind_logged(self, arguments: Arguments, log: TileLog) -> Launch:
+        structs = byref(abi.c_arguments(arguments)), byref(abi.CTileLog(**asdict(log)))
+        launch = self._library.gemm_launch_logged
+        return lambda: _raise(launch(self.handle, *structs, self.reply), self.reply)
 
     def launch(self, struct: object) -> None:
         if status := self._library.gemm_launch(self.handle, struct, self.reply):
@@ -111,4 +116,5 @@ class LibraryBackend:
             *(own.precision, own.bind, own.workspace_bytes, own.route, own.timeline),
             prepare=own.prepare if own.prepared_bytes else None,
             prepared_bytes=own.prepared_bytes,
+            bind_logged=own.bind_logged if hasattr(self._library, "gemm_launch_logged") else None,
         )

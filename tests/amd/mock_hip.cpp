@@ -79,6 +79,7 @@ const std::map<std::string, Binder> kHarness = {
     {"gate", [](void**) { return Work(); }},
     {"checksum", [](void** values) { return bind(checksum, values); }},
     {"negate_columns", [](void** values) { return bind(negate_columns, values); }},
+    {"compare", [](void** values) { return bind(compare, values); }},
     {"decode", [](void** values) { return bind(decode, values); }},
     {"product", [](void** values) { return bind(product, values); }},
     {"f16_wmma_probe", [](void** values) { return bind(f16_wmma_probe, values); }}};
