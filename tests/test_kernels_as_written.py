@@ -235,3 +235,12 @@ def test_a_files_prepare_is_a_step_unless_its_kernel_calls_it(tmp_path):
 def test_the_abi_prepares_weights():
     found = row(Path(__file__).parents[1] / "examples" / "packed.c", layout="nn")
     assert (found["status"], found["prepared"]) == ("ok", True)
+
+
+@pytest.mark.parametrize("shape", ["12x20x36", "12x20x20"])
+def test_a_function_that_takes_its_weights_as_linear_does(shape):
+    def linear(x, weight):
+        return x @ weight.T
+
+    assert "try signature=linear" in row(linear, shape=shape)["reason"]
+    assert row(linear, shape=shape, signature="linear")["status"] == "ok"

@@ -43,7 +43,7 @@ def check(
     """Raise an AssertionError that explains the fault, unless the kernel is right.
 
     A kernel is a function, a file or a backend's name. `keys` are the command line's, such as
-    shape="17x33x65" and dtype="fp16"; the shapes are the `edges` suite unless given. Nothing is
+    shape="17x33x65" and dtype="fp16"; the shapes are the `quick` suite unless given. Nothing is
     timed. `isolate=True` runs the kernel in a worker, where it may crash or hang.
     """
     __tracebackhide__ = True
@@ -52,7 +52,7 @@ def check(
     if not names or not flat.get("validate", True):
         raise UsageError("check needs a kernel, and cannot go with validate=False.")
     if not flat.keys() & SHAPE_KEYS:
-        flat["shape.sizes"] = "edges"
+        flat["shape.sizes"] = "quick"
     results = _measure("check", passed, flat | {"baseline": names[0]}, isolate)
     if not results.ok:
         raise AssertionError(results.explain())

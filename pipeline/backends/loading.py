@@ -128,7 +128,7 @@ def load(built: BuiltBackend, device: Device, options: Mapping[str, object]) -> 
     if target.entry_point:
         return load_plugin(target.entry_point, device, options)
     if built.library is None:
-        return UsersBackend(_users_kernel(target), device, target.arrays, built.spec.grid)
+        return UsersBackend(_users_kernel(target), device, target, built.spec.grid)
     if _loaded.setdefault(built.library, built.digest) != built.digest:
         raise BuildFailed(
             f"this process still holds an earlier {built.library.name}, and cannot load it again. "

@@ -40,10 +40,13 @@ class PythonBackend:
     prepare_weights: Callable[..., object] | None = None  # the untimed step
     returns_on: Device | None = None  # set for a function that returns its result
     keywords: Mapping[str, object] = field(default_factory=dict)  # given to every call
+    transposes_b: bool = False  # B and its scales come as [N,K]
 
     def variants(self, problem: Problem) -> list[str]:
         self._scalars(problem, ONLY_VARIANT)
         self.prepare(problem)
+        if self.transposes_b and self.wrap is as_numpy and problem.b.format == "e2m1":
+            raise Unsupported("signature=linear with 4-bit weights needs arrays=torch")
         return list(self.names) or [ONLY_VARIANT]
 
     def plan(self, problem: Problem, variant: str) -> Plan:
@@ -55,7 +58,7 @@ class PythonBackend:
         def bind(arguments: Arguments) -> Launch:
             views, prepared = _views(problem, arguments), arguments.prepared or {}
             wanted = {"a": Role.A, "b": Role.B} | keywords
-            tensors = {name: self.wrap(views[role]) for name, role in wanted.items()} | prepared
+            tensors = {name: self._array(views, role) for name, role in wanted.items()} | prepared
             operands = [tensors.pop("a"), tensors.pop("b")]
             function = self.function
             if self.wrap is as_numpy and "e2m1" in (problem.a.format, problem.b.format):
@@ -74,6 +77,10 @@ class PythonBackend:
         prepare = self.prepare_weights and partial(self._prepared, problem, variant)
         return Plan(self.precision(problem), bind, route=route, prepare=prepare)
 
+    def _array(self, views: dict[Role, View], role: Role) -> Any:
+        array = self.wrap(views[role])
+        return array.mT if self.transposes_b and role in (Role.B, Role.SCALE_B) else array
+
     def _prepared(self, problem: Problem, variant: str, arguments: Arguments) -> dict[str, Any]:
         """What takes the place of each tensor, by the name that the function knows it by."""
         assert self.prepare_weights
@@ -84,7 +91,7 @@ class PythonBackend:
         if parameters[0] not in (*PREPARED_KEYWORDS[1:], *scalars):  # it is B, by any name
             positional, parameters = ["b"], parameters[1:]
         named = [name for name in parameters if roles.get(name) in views]
-        tensors = {name: self.wrap(views[roles[name]]) for name in (*positional, *named)}
+        tensors = {name: self._array(views, roles[name]) for name in (*positional, *named)}
         if "b" in tensors and self.wrap is as_numpy and problem.b.format == "e2m1":
             tensors["b"] = unpack_e2m1(tensors["b"], problem.b.column_major, (problem.k, problem.n))
         names = list(tensors)

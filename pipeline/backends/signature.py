@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+AS_LINEAR = "linear"  # for a Python function that takes B as [N,K], as F.linear does
 USUAL = ("a", "b", "d", "m", "n", "k", "stream")
 CBLAS = (
     *("order", "trans_a", "trans_b", "m", "n", "k", "alpha"),
@@ -34,7 +35,7 @@ def parse_signature(words: Sequence[str]) -> list[Argument]:
         if word not in WORDS or (c_type and not (word in SCALARS and c_type in SCALAR_TYPES)):
             raise ValueError(
                 f"{text} is unknown. List the arguments in order, from {', '.join(WORDS)}, or "
-                "write just cblas. alpha and beta may carry a type, as in alpha:double"
+                "write just cblas or linear. alpha and beta may carry a type, as in alpha:double"
             )
         if word in (each.word for each in arguments):
             raise ValueError(f"{word} is listed twice")

@@ -6,9 +6,9 @@ parameters and its code say which is likely; where they leave a doubt, the first
 
 import importlib.util
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -26,11 +26,12 @@ from pipeline.backends.base import (
 from pipeline.backends.in_memory import Function
 from pipeline.backends.python_function import SCALAR_KEYWORDS, TENSOR_KEYWORDS, PythonBackend
 from pipeline.backends.returned import NothingReturned
+from pipeline.backends.signature import AS_LINEAR
 from pipeline.backends.views import as_numpy, torch_wrapper, usual_wrapper
 from pipeline.devices.base import Device
 from pipeline.errors import BuildFailed, Unsupported, WrongOutput
 from pipeline.problem import Problem
-from pipeline.settings import OTHER_USUAL_FUNCTION, USUAL_FUNCTION, Arrays
+from pipeline.settings import OTHER_USUAL_FUNCTION, USUAL_FUNCTION, Arrays, Target
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,9 @@ class UsersBackend:
     version = ""
 
     def __init__(
-        self, kernel: UsersKernel, device: Device, arrays: Arrays, grid: Mapping[str, object]
+        self, kernel: UsersKernel, device: Device, target: Target, grid: Mapping[str, object]
     ) -> None:
+        arrays, self._transposes_b = target.arrays, target.signature == [AS_LINEAR]
         self._kernel, self._device, self._grid = kernel, device, grid
         self._precision = declared_precision(kernel.precision)
         self._on_cpu = device.info.kind == "cpu"
@@ -105,17 +107,15 @@ class UsersBackend:
 
         def prepare(arguments: Arguments) -> object:
             assert plan.prepare
-            with self._trying(problem):
-                return plan.prepare(arguments)
+            return self._try(partial(plan.prepare, arguments), problem)
 
         def bind(arguments: Arguments) -> Launch:
             launch = plan.bind(arguments)
 
             def first_launch() -> None:
-                with self._trying(problem):
-                    launch()
-                    if isinstance(launch, ReturningLaunch):
-                        launch.discard()
+                self._try(launch, problem)
+                if isinstance(launch, ReturningLaunch):
+                    launch.discard()
                 self._is_settled = True
 
             return launch if self._is_settled else first_launch
@@ -149,13 +149,13 @@ class UsersBackend:
             prepare_weights=kernel.prepare,
             returns_on=device if way.returns else None,
             keywords=self._grid,
+            transposes_b=self._transposes_b,
         )
 
-    @contextmanager
-    def _trying(self, problem: Problem) -> Iterator[None]:
+    def _try(self, step: Callable[[], object], problem: Problem) -> object:
         """Moves on to the next way, until a launch has worked."""
         try:
-            yield
+            return step()
         except (NotImplementedError, Unsupported, MemoryError):
             raise
         except Exception as error:
@@ -181,7 +181,8 @@ class UsersBackend:
             kind, other = "tensors on the GPU", " (hw=cpu changes that)"
         m, n, k = problem.m, problem.n, problem.k
         output = "" if way.returns else f", d[{m},{n}]"
-        return f"It was called as f(a[{m},{k}], b[{k},{n}]{output}), with {kind}{other}."
+        b = f"b[{n},{k}]" if self._transposes_b else f"b[{k},{n}]"
+        return f"It was called as f(a[{m},{k}], {b}{output}), with {kind}{other}."
 
 
 def _may_return(function: Function, grid: Mapping[str, object]) -> list[bool]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipeline.backends.in_memory import InMemory
-from pipeline.backends.signature import parse_signature
+from pipeline.backends.signature import AS_LINEAR, parse_signature
 from pipeline.errors import UsageError
 from pipeline.planning.options import Options
 from pipeline.problem import Precision
@@ -38,15 +38,17 @@ def users_specs(options: Options, kernels: Mapping[str, str | InMemory]) -> list
             "precision=, signature=, grid=, arrays= and compile.* apply only to kernel= files, "
             "and there is none."
         )
+    is_linear = shared.signature == [AS_LINEAR]
+    for_python, for_c = (shared.signature, []) if is_linear else ([], shared.signature)
     specs = []
     for name, kernel in kernels.items():
         kinds: tuple[str, ...] = ANY_DEVICE
         if isinstance(kernel, InMemory):
-            target = replace(shared, in_memory=kernel, signature=[], flags=[])
+            target = replace(shared, in_memory=kernel, signature=for_python, flags=[])
         else:
             path, function = _file_and_function(kernel)
             kinds = DEVICES_BY_SUFFIX[_suffix(path)]
-            signature = [] if path.suffix == ".py" else shared.signature
+            signature = for_python if path.suffix == ".py" else for_c
             target = replace(shared, file=str(path), function=function, signature=signature)
         specs.append(BackendSpec(name, dict.fromkeys(kinds, target), is_named=True))
     return specs
@@ -59,7 +61,8 @@ def _shared_settings(options: Options) -> Target:
     except ValueError as error:
         raise UsageError(f"precision= or compile.flags=: {error}.") from error
     try:
-        parse_signature(signature := options.signature or [])
+        if (signature := options.signature or []) != [AS_LINEAR]:
+            parse_signature(signature)
     except ValueError as error:
         raise UsageError(f"signature=: {error}.") from error
     for folder in map(Path, options.compile.include):

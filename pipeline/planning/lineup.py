@@ -40,8 +40,10 @@ def lineup(options: Options, hw: Hardware, passed: NamedKernels) -> list[Backend
         if points := [spec for spec in users if spec.kernel_name == name]:
             specs += points
             continue
-        key = "baseline" if name == options.baseline else "backend"
-        spec = _backend(passed.aliases.get(name, name), options, key, own)
+        key = "baseline" if name == options.baseline and name not in own else "backend"
+        spec = _backend(
+            passed.aliases.get(name, name), options, key, [s.kernel_name for s in users]
+        )
         specs.append(replace(spec, name=name, is_named=name in (*(options.backends or []), *own)))
     if options.variant:
         rivals = {spec.kernel_name for spec in specs} - {baseline} or {baseline}

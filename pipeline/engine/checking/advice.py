@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeline.backends.loading import BuiltBackend
+from pipeline.backends.signature import AS_LINEAR
 from pipeline.engine.checking.judge import OUTLIVED, Judge
 from pipeline.engine.checking.screening import faults
 from pipeline.engine.execution.blame import Retired, attempt
@@ -50,6 +51,7 @@ class _Guess:
     case: Case
     precision: str
     advice: str
+    signature: tuple[str, ...] = ()  # in place of the kernel's own
 
 
 def is_worth_guessing(record: Measurement) -> bool:
@@ -93,7 +95,10 @@ def _guesses(case: Case, built: BuiltBackend, record: Measurement) -> Iterator[_
                 case, declared, [w for w in PRESETS if w not in RANGE_WORDS]
             )
     if not failure or (is_first_set and failure.count >= LARGE_SHARE * failure.total):
-        for problem, keys in _other_problems(case.problem):
+        if not (built.library or built.target.signature):
+            advice = f"It takes B as [N,K], as F.linear does: try signature={AS_LINEAR}."
+            yield _Guess(case, declared, advice, (AS_LINEAR,))
+        for problem, keys in _other_problems(case.problem, built.library is not None):
             other = Case(problem, case.init, case.seed)
             yield _Guess(other, declared, f"It is right for another problem: try {keys}.")
 
@@ -107,7 +112,7 @@ def _lower_precisions(case: Case, declared: str, likely: list[str]) -> Iterator[
         yield _Guess(case, " ".join(words), advice)
 
 
-def _other_problems(problem: Problem) -> Iterator[tuple[Problem, str]]:
+def _other_problems(problem: Problem, is_compiled: bool) -> Iterator[tuple[Problem, str]]:
     """Each with the options that ask for it."""
     a, b, c, d = problem.a, problem.b, problem.c, problem.d
     if any(tensor.is_padded for tensor in problem.tensors.values() if tensor.format == a.format):
@@ -124,10 +129,12 @@ def _other_problems(problem: Problem) -> Iterator[tuple[Problem, str]]:
     rare = [each for each in RARE_LAYOUTS if each != own]
     request = Request(problem.m, problem.n, problem.k, problem.batch, problem.groups)
     request = replace(request, epilogue=problem.epilogue, alpha=problem.alpha, beta=problem.beta)
-    for keys, (layout, out_layout) in (
-        *itertools.product(dtypes, usual),
-        *itertools.product(dtypes, rare),
-    ):
+    pairs = [*itertools.product(dtypes, usual), *itertools.product(dtypes, rare)]
+    if not is_compiled:  # its arrays carry their types and strides, so it seldom mistakes both
+        pairs = [
+            (keys, each) for keys, each in pairs if each == own or (not keys and each in usual)
+        ]
+    for keys, (layout, out_layout) in pairs:
         words = [keys] if keys else []
         words += [f"layout={layout}"] if layout != own[0] else []
         words += [f"out_layout={out_layout}"] if out_layout != own[1] else []
@@ -147,6 +154,8 @@ def _passes(
     settings, device, problem = task.settings, session.device, guess.case.problem
     if 2 * UNTIMED_SLOTS * sum(slot_bytes(problem)) > device.free_bytes():
         raise MemoryError
+    if guess.signature:
+        built = replace(built, target=replace(built.target, signature=list(guess.signature)))
     record = Measurement(backend=built.spec.name)
     with attempt(session.board, record, "loading", settings.timeout_s):
         backend = session.backend(built, options_for(built.spec, settings))

@@ -74,21 +74,23 @@ class Judge:
     def _examine(self, contender: Contender, inputs: InputSet, slot: int, checksum: int) -> Finding:
         buffers, record = contender.loaded.buffers, contender.record
 
-        def has_changed() -> bool:
-            with contender.attempt("finishing its launches"):
-                buffers.device.synchronize()
+        def has_changed(waits: bool = True) -> bool:
+            if waits:
+                with contender.attempt("finishing its launches"):
+                    buffers.device.synchronize()
             buffers.checksum_outputs(range(slot, slot + 1))
             return buffers.device.checksums(1) != [checksum]
 
         outputs, stray = buffers.read_outputs(slot)
-        if has_changed():
+        # On a CPU, waiting means outlasting idle thread pools, which spin for many milliseconds.
+        if has_changed(waits=buffers.device.info.kind != "cpu"):
             return OUTLIVED
         if stray:
             return Finding(f"it wrote outside its output, {stray}")
         finding = check(inputs, contender.plan.precision, outputs, self._reference)
         if finding.reason:
             time.sleep(self.late_writer_wait_s)
-            if has_changed():
+            if self.late_writer_wait_s and has_changed():
                 return OUTLIVED
             self._keep_failure(record, inputs, outputs)
         elif self._keep_outputs and inputs.name == TIMED and not record.finding:

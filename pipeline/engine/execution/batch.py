@@ -54,7 +54,7 @@ def warm_up(contender: Contender) -> None:
                 launch()
                 if isinstance(launch, ReturningLaunch):
                     launch.discard()
-                contender.device.synchronize()
+                _finish(contender)
         except PlanAgain:
             contender.use(str(contender.record.variant))
         else:
@@ -89,7 +89,13 @@ def _prepare(contender: Contender, slots: range) -> None:
     for slot in contender.planned.unprepared(slots):
         with contender.attempt("preparing its weights"):
             contender.planned.prepare(slot)
-            contender.device.synchronize()
+            _finish(contender)
+
+
+def _finish(contender: Contender) -> None:
+    """A CPU's work is done when its call returns."""
+    if contender.device.info.kind != "cpu":
+        contender.device.synchronize()
 
 
 def _run(contender: Contender, batch: Batch, disguise: Disguise) -> tuple[float, list[int]]:

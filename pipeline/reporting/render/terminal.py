@@ -45,7 +45,8 @@ def _show_results(summary: Summary, console: Console) -> None:
     shown = summary.entries
     if len(shown) > WHOLE_TABLE_ROWS:
         shown = tables.costliest(shown, EXCERPT_ROWS)
-    _show_table(console, "", tables.results_table(shown))
+    table, is_timed = tables.results_table(shown), any(each.row.time_us for each in shown)
+    _show_table(console, "", table if is_timed else table.without_blank_columns())
     if len(shown) < len(summary.entries):
         excerpt = f"{len(shown)} of {len(summary.entries):,} results, failed and costliest cases"
         print_line(console, f"{excerpt}. All are in {PAGE}.", "dim")
