@@ -11,6 +11,17 @@ from pipeline import CONF
 pytestmark = pytest.mark.gpu
 
 DTYPES = sorted(path.stem for path in CONF.glob("dtype/*.yaml"))
+HOPPER_DTYPES = [
+    "bf16",
+    "fp16",
+    "fp8",
+    "fp8_e5m2",
+    "fp8_fast",
+    "fp8_block",
+    "mxfp4",
+    "mxfp8",
+    "nvfp4",
+]
 EPILOGUES = ["none", "bias", "relu", "gelu", "bias_relu", "bias_gelu"]
 # With each epilogue in turn. nt comes up most, because cuBLASLt's 8-bit kernels take no other.
 STORAGE = [("nt", 1), ("nn", 2), ("tn", 1), ("nt", 2), ("tt", 2), ("nt", 1), ("nn", 1)]
@@ -37,6 +48,10 @@ def test_only_ok_and_reasoned_refusals(cli, dtype):
     rows = run(cli, *sweep, f"dtype={dtype}", "shape=[edges,2048x2048x2048]")
     assert len(rows) == 6 * 6 * 2
     assert any(row["status"] == "ok" for row in rows) or dtype == "fp8_block_fnuz"
+    refused = {
+        row["reason"] for row in rows if row["backend"] == "hopper" and row["status"] != "ok"
+    }
+    assert not refused or dtype not in HOPPER_DTYPES
 
 
 def test_the_first_launch_of_a_worker_may_be_tensor_scaled_fp8(cli):
