@@ -1,4 +1,4 @@
-/* python -m pipeline hw=cpu dtype=fp32 kernel=examples/naive.c
+/* gemm-pipeline hw=cpu dtype=fp32 kernel=examples/naive.c
  *
  * fp32 in the default layout, nt: A is stored [M,K] and B is stored [N,K]. */
 #include <stdint.h>

@@ -1,4 +1,4 @@
-/* python -m pipeline dtype=bf16 kernel=examples/tiled.cu
+/* gemm-pipeline dtype=bf16 kernel=examples/tiled.cu
  *
  * bf16 in the default layout, nt: A is stored [M,K] and B is stored [N,K]. */
 #include <cuda_bf16.h>

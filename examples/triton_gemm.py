@@ -1,4 +1,4 @@
-"""python -m pipeline dtype=bf16 kernel=examples/triton_gemm.py
+"""gemm-pipeline dtype=bf16 kernel=examples/triton_gemm.py
 
 bf16 or fp16 in any layout: the strides come with the tensors. The tuner picks among VARIANTS.
 """
