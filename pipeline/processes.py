@@ -41,7 +41,9 @@ def kill_family(process: "subprocess.Popen[Any]") -> None:
     if process.poll() is not None:
         return
     family: set[psutil.Process] = set()
-    found = {psutil.Process(process.pid)}
+    found = set()
+    with suppress(psutil.Error):
+        found.add(psutil.Process(process.pid))
     while fresh := found - family:
         family |= fresh
         for member in fresh:

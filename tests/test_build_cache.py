@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -120,6 +121,14 @@ def test_a_file_saved_while_it_is_compiled_is_not_cached_as_the_other(monkeypatc
     assert value_of("k.c") == 2
     write(saved, first)
     assert value_of("k.c") == 1
+
+
+def test_builds_that_start_together_compile_once(monkeypatch):
+    compiler(monkeypatch, 'echo >> calls; sleep 0.2; exec cc "$@"')
+    source = write("k.c", "#define VALUE 1" + RETURNS)
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(value_of, [source] * 3)) == [1] * 3
+    assert len(Path("calls").read_text()) == 2  # and link once
 
 
 def test_a_cache_serves_a_checkout_at_another_path(tmp_path, monkeypatch):

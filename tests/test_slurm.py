@@ -1,6 +1,7 @@
 """Sweeps through Hydra's submitit launcher, on the Slurm that .ci/with-slurm starts."""
 
 import os
+import shutil
 import subprocess
 import time
 
@@ -21,6 +22,16 @@ def gemm(a, b, d):
         (folder / "job.new").rename(folder / "job")
         time.sleep(600)
     d[...] = a.astype("f4") @ b.astype("f4")
+"""
+
+# Slurm shows root every partition, so this asks as a user would be answered.
+AWAY_AT_FIRST = """#!/bin/sh
+if [ ! -e asked ]; then
+    touch asked
+    echo "slurm_load_jobs error: Unable to contact slurm controller (connect failure)" >&2
+    exit 1
+fi
+exec setpriv --reuid=65534 --regid=65534 --clear-groups {squeue} "$@"
 """
 
 
@@ -44,6 +55,17 @@ def test_a_killed_job_costs_its_own_cases_and_the_same_command_finishes_them(cli
     assert after.status == 0, after.output
     assert [row["status"] for row in after.rows] == ["ok"] * 6
     assert all(row in after.rows for row in before)
+
+
+def test_a_controller_that_is_away_or_a_filter_on_the_queue_ends_no_wait(cli):
+    (cli.folder / "squeue").write_text(AWAY_AT_FIRST.format(squeue=shutil.which("squeue")))
+    (cli.folder / "squeue").chmod(0o755)
+    (cli.folder / "pipeline.py").write_text("raise SystemExit('a script of the user')")
+    changes = {"PATH": f"{cli.folder}:{os.environ['PATH']}", "SQUEUE_PARTITION": "another"}
+    (python, *rest), _ = cli.command(*ON_SLURM, "backend=numpy", "hydra.launcher.partition=hidden")
+    options = {"cwd": cli.folder, "env": cli.environment(changes), "text": True}
+    done = subprocess.run([python, "-P", *rest], capture_output=True, timeout=300, **options)
+    assert (done.returncode, done.stderr.count("Unable to contact")) == (0, 1), done.stderr
 
 
 def test_a_job_that_finds_no_gpu_says_so(cli):

@@ -90,7 +90,7 @@ def test_old_races_new(cli):
         (cli.folder / name).mkdir()
         (cli.folder / name / "tiles.py").write_text(f"FACTOR = {factor}\n")
         (cli.folder / name / "gemm.py").write_text(
-            f"import tiles\ndef gemm(a, b, d):\n    d[...] = a @ b * tiles.FACTOR / {factor}\n"
+            f"import tiles\ndef gemm(a, b, d):\n    d[...] = a @ b * (tiles.FACTOR / {factor})\n"
         )
     ran = cli(*FP32, "kernel=[old/gemm.py,new/gemm.py]", "baseline=old/gemm")
     assert statuses(ran) == {"old/gemm": "ok", "new/gemm": "ok"}

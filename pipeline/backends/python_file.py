@@ -6,33 +6,24 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
+from pipeline.backends.loaded_files import watcher
 from pipeline.errors import BuildFailed
 from pipeline.identity import short_hash
 
 
 def load_python_file(path: Path) -> ModuleType:
+    """Inside the kernel's Scope, which lets it import its neighbours."""
+    files = watcher()
     # A name of its own, so that a file called numpy.py or two called gemm.py hide nothing.
     spec = importlib.util.spec_from_file_location(f"kernel_{short_hash(str(path))}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    known = set(sys.modules)
-    sys.path.insert(0, str(path.parent))
     try:
         # Not through the loader, whose bytecode cache misses an edit made within the same second.
-        exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+        exec(compile(files.read_source(str(path)), path, "exec"), module.__dict__)
     except (Exception, SystemExit) as error:
         raise BuildFailed(user_traceback(error)) from error
-    finally:
-        sys.path.append(sys.path.pop(sys.path.index(str(path.parent))))
-        _forget_neighbours(path.parent, known)
     return module
-
-
-def _forget_neighbours(folder: Path, known: set[str]) -> None:
-    """old/gemm.py and new/gemm.py must each import the `tiles.py` that lies beside it."""
-    for name in set(sys.modules) - known:
-        if getattr(sys.modules[name], "__file__", None) == str(folder / f"{name}.py"):
-            del sys.modules[name]
 
 
 def user_traceback(error: BaseException) -> str:

@@ -16,6 +16,7 @@ from pipeline.engine.process.supervisor import Workers
 from pipeline.errors import UsageError
 from pipeline.planning.options import Options, typed
 from pipeline.records.folder import CASES_FILE, CaseFolder, read_manifest
+from pipeline.records.ownership import require_own_folder
 from pipeline.records.results import FAILED, write_results
 from pipeline.records.runs import Manifest
 from pipeline.reporting.model.strictness import asked_for, objections
@@ -65,6 +66,8 @@ class Command:
                     f"stage={self._stage} needs out= to name the folder of a run"
                     + (f", and {self._out} holds none." if self._out else ".")
                 )
+            if self._out:
+                require_own_folder(self._out, self._files_read())
             planned = self._plan(stored, workers)
             jobs = planned.jobs
             if not self._launcher:
@@ -74,6 +77,12 @@ class Command:
                 if planned is not stored:
                     manifest = plan(out, jobs, planned.overrides, planned.multirun, planned.notes)
                 return self._run_stages(out, manifest, workers)
+
+    def _files_read(self) -> Iterator[Path]:
+        """Only a workload can be a file like those that a run writes."""
+        by_workload = {e: p for p in self._points for e in p if key_of(e) == "workload"}
+        workloads = (self._composer.options(point).workload for point in by_workload.values())
+        return (Path(each).expanduser() for each in workloads if each)
 
     def _plan(self, stored: Manifest | None, workers: Workers) -> Manifest:
         """The folder's own plan, unless this command asks for something else."""

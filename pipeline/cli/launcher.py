@@ -16,6 +16,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 from rich.console import Console
 
+from pipeline import DATA_ROOT, PACKAGE
 from pipeline.cli.composer import CONFIG_MODULE
 from pipeline.engine.process.supervisor import Workers, python_command
 from pipeline.errors import UsageError
@@ -38,20 +39,17 @@ def launch(launcher: str, overrides: list[str], out: Path, stage: str, jobs: int
     overrides += [f"hydra.launcher.name={name}"] * on_slurm
     with (folder / "launcher.log").open("w") as log:
         command = [*python_command(__name__), "--multirun", *overrides]
-        process = subprocess.Popen(command, stdout=log, stderr=log)
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=_job_environment())
     try:
         # The launcher itself gives up at the first failed job, and without Slurm's accounting it
         # waits for ever on a killed one. So the queue decides.
         if on_slurm:
-            while process.poll() is None and not any(folder.glob(".submitit/*/*_submission.sh")):
-                time.sleep(POLL_S / 5)
-            while _is_queued(name):
-                time.sleep(POLL_S)
+            _wait_for_slurm(process, folder, name)
         else:
             process.wait()
     except KeyboardInterrupt:
-        if on_slurm:
-            subprocess.run(["scancel", "--name", name])
+        if on_slurm and _ask_slurm("scancel", "--name", name).returncode:
+            _warn(f"The jobs could not be cancelled, and may still run. Try: scancel --name {name}")
         raise
     finally:
         process.kill()
@@ -62,13 +60,46 @@ def launch(launcher: str, overrides: list[str], out: Path, stage: str, jobs: int
     return sorted({path.read_text() for path in folder.glob(f"*/{REFUSAL_FILE}")})
 
 
-def _is_queued(name: str) -> bool:
+def _job_environment() -> dict[str, str]:
+    """Jobs start with `python -m`, and must find this package whatever the working folder holds."""
+    checkout = str(DATA_ROOT) if DATA_ROOT != PACKAGE else None
+    path = os.pathsep.join(filter(None, [checkout, os.environ.get("PYTHONPATH")]))
+    return os.environ | {"PYTHONSAFEPATH": "1", "PYTHONPATH": path}
+
+
+def _wait_for_slurm(launcher: "subprocess.Popen[bytes]", folder: Path, name: str) -> None:
+    def is_submitted() -> bool:
+        return any(folder.glob(".submitit/*/*_submission.sh"))
+
+    while launcher.poll() is None and not is_submitted():
+        time.sleep(POLL_S / 5)
+    is_answering = True
+    while True:
+        # Without --all it leaves out the jobs of hidden partitions.
+        queue = _ask_slurm("squeue", "--noheader", "--all", "--name", name)
+        if queue.returncode == 0 and not queue.stdout.strip():
+            return
+        # No answer says nothing about the jobs, but the launcher ends well once all have.
+        if queue.returncode and (launcher.poll() == 0 or not is_submitted()):
+            return
+        if queue.returncode and is_answering:
+            _warn(f"Waiting for the jobs, although Slurm does not answer: {queue.stderr.strip()}")
+        is_answering = queue.returncode == 0
+        time.sleep(POLL_S)
+
+
+def _ask_slurm(*command: str) -> "subprocess.CompletedProcess[str]":
+    """Without the user's default filters, such as SQUEUE_PARTITION, which could hide our jobs."""
+    filters = ("SQUEUE_", "SCANCEL_")
+    plain = {name: value for name, value in os.environ.items() if not name.startswith(filters)}
     try:
-        queue = subprocess.run(["squeue", "--noheader", "--name", name], capture_output=True)
-    except FileNotFoundError:
-        return False
-    # A busy controller may fail to answer, which says nothing about the jobs.
-    return bool(queue.stdout.strip()) or b"timed out" in queue.stderr
+        return subprocess.run(command, capture_output=True, errors="replace", env=plain)
+    except OSError as error:
+        return subprocess.CompletedProcess(command, 1, "", str(error))
+
+
+def _warn(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
 
 
 def run_job(config: DictConfig) -> None:
@@ -82,7 +113,7 @@ def run_job(config: DictConfig) -> None:
             Execution(out, config.stage, workers, Console(stderr=True)).execute(jobs)
     except UsageError as error:
         folder = Path(HydraConfig.get().runtime.output_dir)
-        (folder / REFUSAL_FILE).write_text(f"A job on {os.uname().nodename} could not run: {error}")
+        (folder / REFUSAL_FILE).write_text(f"A job on {os.uname().nodename} stopped: {error}")
         print(error, file=sys.stderr)
 
 

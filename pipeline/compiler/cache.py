@@ -85,9 +85,7 @@ def build_code_object(
 
 
 def _compile(source: Path, toolchain: Toolchain, flags: Sequence[str], suffix: str) -> Built:
-    recipe = _Recipe(source.absolute(), toolchain, flags, suffix)
-    with FileLock(recipe.index.with_suffix(".lock")):
-        return recipe.cached() or recipe.compile()
+    return _Recipe(source.absolute(), toolchain, flags, suffix).build()
 
 
 class _Recipe:
@@ -105,21 +103,27 @@ class _Recipe:
         if any(flag.endswith("=native") for flag in every_flag):  # hosts may share a home folder
             self._extras.append(platform.node())
         name = short_hash([portable([str(source)]), self._settings, self._extras])
-        self.index = _folder() / f"{name}.reads.json"
-        stored = _read_json(self.index)
-        self._reads = [Reads(**each) for each in stored.get("reads", [])]
-        self._digests: dict[str, str] = stored.get("digests", {})  # by the state of the reads
+        self._index = _folder() / f"{name}.reads.json"
+        self._reads: list[Reads] = []
+        self._digests: dict[str, str] = {}  # by the state of the reads
 
-    def cached(self) -> Built | None:
+    def build(self) -> Built:
+        with FileLock(self._index.with_suffix(".lock")):
+            stored = _read_json(self._index)  # only now: whoever held the lock may have built it
+            self._reads = [Reads(**each) for each in stored.get("reads", [])]
+            self._digests = stored.get("digests", {})
+            return self._cached() or self._compile()
+
+    def _cached(self) -> Built | None:
         states = (reads.state(self._named) for reads in self._reads)
         builds = (self._built(self._digests[state]) for state in states if state in self._digests)
         return next(filter(None, builds), None)
 
-    def compile(self) -> Built:
+    def _compile(self) -> Built:
         expected = [str(self._source), *(path for each in self._reads for path in each.paths)]
         for _ in range(ATTEMPTS):
             started, before = time.time(), {path: content_hash(path) for path in set(expected)}
-            with TemporaryDirectory(dir=self.index.parent, prefix=".partial") as scratch:
+            with TemporaryDirectory(dir=self._index.parent, prefix=".partial") as scratch:
                 made = Path(scratch) / f"made{self._suffix}"
                 reads, log = self._run(made)
                 state, expected = reads.state(self._named), reads.paths
@@ -146,7 +150,7 @@ class _Recipe:
             _keep(made, path, log)
         recent = [reads, *(each for each in self._reads if each != reads)][:KEPT_READS]
         index = {"reads": list(map(asdict, recent)), "digests": self._digests | {state: digest}}
-        write_text(self.index, json.dumps(index))
+        write_text(self._index, json.dumps(index))
         return Built(path, digest, self._toolchain.version, log)
 
     def _built(self, digest: str) -> Built | None:

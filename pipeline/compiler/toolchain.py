@@ -14,6 +14,10 @@ from pipeline.errors import MachineFault, Unsupported
 SYSTEM_FOLDERS = ("/usr/include", "/usr/lib", "/usr/lib64")
 
 
+class NoCompiler(Unsupported):
+    """Another machine may have it."""
+
+
 @dataclass(frozen=True)
 class Toolchain:
     program: str
@@ -58,8 +62,8 @@ def _version(program: str) -> str:
 
 
 def find_program(candidates: list[str | None], missing: str) -> str:
-    """The first of these names or paths that can be run. Raises Unsupported(missing)."""
+    """The first of these names or paths that can be run. Raises NoCompiler(missing)."""
     for candidate in filter(None, candidates):
         if path := shutil.which(candidate):
             return path
-    raise Unsupported(missing)
+    raise NoCompiler(missing)

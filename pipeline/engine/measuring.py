@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pipeline.backends.base import Backend
 from pipeline.backends.loading import BuiltBackend, import_frameworks
+from pipeline.backends.scope import Scope
 from pipeline.devices.base import Launching
 from pipeline.engine.checking.judge import Judge
 from pipeline.engine.checking.limits import impossible_tflops
@@ -35,12 +36,14 @@ def measure_case(
 ) -> list[Measurement] | Measurement:
     """All the measurements; or just one that failed, and then the worker must be replaced."""
     cleanup = ExitStack()
+    case_run = _CaseRun(session, task, cleanup)
     try:
-        return _CaseRun(session, task, cleanup).run(timed)
+        return case_run.run(timed)
     except Retired as retired:
         session.leftovers.push(cleanup.pop_all())  # freeing could hang a worker that must go anyway
         return retired.record
     finally:
+        case_run.record_builds()
         cleanup.close()
 
 
@@ -56,6 +59,7 @@ class _CaseRun:
             reference = session.reference(task.settings.reference)
             self._judge = Judge(reference, task.folder, task.keep_outputs)
         self._loaded: dict[str, tuple[BuiltBackend, Backend]] = {}
+        self._scopes: dict[str, Scope] = {}
 
     def run(self, timed: InputSet) -> list[Measurement]:
         task, settings = self._task, self._settings
@@ -81,6 +85,11 @@ class _CaseRun:
             tuner.remember()
         return list(self._records.values())
 
+    def record_builds(self) -> None:
+        """At the end, because a kernel may import more whenever it is called."""
+        for name, scope in self._scopes.items():
+            self._records[name].build = scope.digest
+
     def _load(self, built: BuiltBackend) -> None:
         spec, settings = built.spec, self._settings
         if spec.name in self._records:
@@ -95,14 +104,15 @@ class _CaseRun:
             if doubt and doubt.would_crash:
                 raise BuildFailed(f"calling it would crash this process. {doubt.advice}")
             with attempt(self._session.board, record, "loading", limit_s):
-                backend = self._session.backend(built, options_for(spec, settings))
+                backend, scope = self._session.backend(built, options_for(spec, settings))
         except (Unsupported, BuildFailed) as error:
             record.stopped = "unsupported" if isinstance(error, Unsupported) else "build_failed"
             record.reason = str(error)
             return
         versions = {"library": backend.version, "compiler": built.compiler} | built.versions
         record.versions = {name: text for name, text in versions.items() if text}
-        self._loaded[spec.name] = built, backend
+        self._loaded[spec.name] = replace(built, digest=scope.digest), backend
+        self._scopes[spec.name] = scope
 
     def _load_case(self, case: Case, timed: InputSet) -> LoadedCase:
         has_users = any(built.spec.is_users for built, _ in self._loaded.values())
@@ -132,6 +142,7 @@ class _CaseRun:
             *(record, backend, loaded, self._session.board, settings.timeout_s, spec.is_users),
             launching=self._launching(),
             declared=built.target.precision,
+            surrounded=self._scopes[spec.name].entered,
         )
         self._cleanup.callback(contender.release)
         is_raced = self._task.is_timed and not record.simulated

@@ -12,12 +12,14 @@ from pipeline.engine.process.runner import Runner, WorkerLost
 from pipeline.engine.profiling.attach import attach_profiles
 from pipeline.engine.session import Session
 from pipeline.engine.task import CaseTask
+from pipeline.errors import MachineFault
 from pipeline.numerics.case_inputs import timed_inputs
 from pipeline.records.results import Status
 from pipeline.records.runs import STAND_IN_SUFFIX, Measurement, Run, now
 
 
 def run_task(task: CaseTask, runner: Runner, fingerprint: str = "") -> Run:
+    """Raises MachineFault where the case cannot be finished through no fault of a kernel."""
     task = replace(task, finished=[replace(each) for each in task.finished])
     if reason := task.case.problem.why_undefined:
         measurements, quantization_error = _stop_the_rest(task, "unsupported", reason), None
@@ -40,21 +42,25 @@ def run_task(task: CaseTask, runner: Runner, fingerprint: str = "") -> Run:
 
 def _measure(task: CaseTask, runner: Runner) -> tuple[list[Measurement], float | None]:
     """Starts again without each kernel that fails, until those that are left finish."""
-    unexplained = 0
+    forgiven: set[str] = set()
     while True:
         try:
             answer, quantization_error = runner.call(_measure_in_session, task)
+        except MachineFault:
+            runner.stop()  # it may hold what earlier cases left
+            if "" in forgiven:
+                raise
+            forgiven.add("")
+            continue
         except WorkerLost as lost:
-            if not lost.backend:  # perhaps an earlier case's kernel left the worker damaged
-                if (unexplained := unexplained + 1) == 2:
-                    return _stop_the_rest(task, lost.status, lost.reason), None
+            # An earlier case's kernel may have damaged the worker, or the blow came from outside.
+            if (lost.may_be_machines or not lost.backend) and lost.backend not in forgiven:
+                forgiven.add(lost.backend)
                 continue
-            answer = Measurement(
-                backend=lost.backend.removesuffix(STAND_IN_SUFFIX),
-                stand_in=lost.backend.endswith(STAND_IN_SUFFIX),
-                stopped=lost.status,
-                reason=lost.reason,
-            )
+            if not lost.backend:
+                task.finished.extend(_culprits(task, lost, runner))
+                continue
+            answer, quantization_error = _lost_backend(task, lost), None
         if not isinstance(answer, Measurement):
             earlier = {each.key for each in task.finished}
             ran_again = [_advise(task, each, runner) for each in answer if each.key not in earlier]
@@ -66,6 +72,39 @@ def _measure(task: CaseTask, runner: Runner) -> tuple[list[Measurement], float |
         task.finished.append(answer)
 
 
+def _lost_backend(task: CaseTask, lost: WorkerLost) -> Measurement:
+    """Raises MachineFault. Only a user's kernel may itself have taken all the memory."""
+    name = lost.backend.removesuffix(STAND_IN_SUFFIX)
+    if lost.may_be_machines and not any(
+        e.spec.is_users for e in task.backends if e.spec.name == name
+    ):
+        raise MachineFault(f"{name}: {lost.reason}")
+    record = Measurement(backend=name, stopped=lost.status, reason=lost.reason)
+    record.stand_in, record.may_be_machines = name != lost.backend, lost.may_be_machines
+    return record
+
+
+def _culprits(task: CaseTask, lost: WorkerLost, runner: Runner) -> list[Measurement]:
+    """The worker died twice in its own work. Raises MachineFault unless some kernel causes that."""
+    done = {each.backend for each in task.finished}
+    running = [] if lost.may_be_machines else [e for e in task.backends if e.spec.name not in done]
+    everyone, culprits = _stop_the_rest(task, "unsupported", ""), []
+    for name in (each.spec.name for each in running):
+        others = [each for each in everyone if each.backend != name]
+        try:
+            runner.call(_measure_in_session, replace(task, finished=others, keep_outputs=None))
+        except WorkerLost as again:
+            if not again.may_be_machines:
+                culprits.append(
+                    Measurement(backend=name, stopped=again.status, reason=again.reason)
+                )
+        runner.stop()
+    fails_anyone = len(culprits) == len(running) and not all(e.spec.is_users for e in running)
+    if fails_anyone or not culprits:
+        raise MachineFault(lost.reason)
+    return culprits
+
+
 def _advise(task: CaseTask, record: Measurement, runner: Runner) -> bool:
     """Adds the likely cause to a user's failure. Returns whether its kernel ran again for that."""
     built = next((each for each in task.backends if each.spec.name == record.backend), None)
@@ -73,7 +112,7 @@ def _advise(task: CaseTask, record: Measurement, runner: Runner) -> bool:
         return False
     doubt, advice = signature_doubt(built), None
     if is_guessed := not (doubt and doubt.is_seen_in_source):
-        with suppress(WorkerLost):
+        with suppress(WorkerLost, MachineFault):
             advice = runner.call(find_advice, task, built, record)
     went_astray = record.stopped == "crashed" or "never written" in str(record.reason)
     if doubt and not advice and (doubt.is_seen_in_source or went_astray):

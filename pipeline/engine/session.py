@@ -5,7 +5,8 @@ from contextlib import ExitStack
 from functools import cached_property
 
 from pipeline.backends.base import Backend
-from pipeline.backends.loading import BuiltBackend, load
+from pipeline.backends.loading import BuiltBackend
+from pipeline.backends.scope import Scope
 from pipeline.devices.base import Device
 from pipeline.devices.discovery import DeviceRequest, open_device
 from pipeline.devices.gpu import Gpu
@@ -22,7 +23,7 @@ class Session:
     def __init__(self, request: DeviceRequest, board: ActivityBoard) -> None:
         self._request, self.board = request, board
         self.leftovers = ExitStack()  # the memory of cases that a failed kernel cut short
-        self._backends: dict[str, Backend] = {}
+        self._backends: dict[str, tuple[Backend, Scope]] = {}
 
     @cached_property
     def device(self) -> Device:
@@ -39,10 +40,13 @@ class Session:
             raise UsageError("reference=gpu needs a GPU, and this runs on the CPU. Leave it out.")
         return self._gpu_reference or cpu_reference
 
-    def backend(self, built: BuiltBackend, options: Mapping[str, object]) -> Backend:
+    def backend(self, built: BuiltBackend, options: Mapping[str, object]) -> tuple[Backend, Scope]:
+        """All its code must run inside the scope."""
         key = short_hash([built.spec.name, built.digest, options, _calling(built.target)])
         if key not in self._backends:
-            self._backends[key] = load(built, self.device, options)
+            scope = Scope(built, self.board.post_file if self.board.is_watched else None)
+            self._backends[key] = scope.load(self.device, options), scope
+        self._backends[key][1].tell_files()
         return self._backends[key]
 
 

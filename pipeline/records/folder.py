@@ -72,6 +72,11 @@ class CaseFolder:
         return self.out / "cases" / self.case / self.key
 
     @property
+    def fault(self) -> Path:
+        """Says how the machine kept the case from finishing."""
+        return self.path / "unfinished.txt"
+
+    @property
     def inputs(self) -> Path:
         """Shared by every job that has the case."""
         return self.path.parent / "inputs"

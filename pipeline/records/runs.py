@@ -47,6 +47,7 @@ class Measurement:
     backend: str
     stopped: Status | None = None  # why it did not finish, if it did not
     reason: str | None = None
+    may_be_machines: bool = False  # the fault that stopped it, so that resuming tries again
     remarks: list[str] = field(default_factory=list)  # further lines of its row's reason
     stand_in: bool = False  # the baseline's bf16 run, in place of a dtype that it refused
     simulated: bool = False
@@ -88,6 +89,7 @@ class Run:
     environment: dict[str, str]
     measurements: list[Measurement] = field(default_factory=list)
     quantization_error: float | None = None
+    loaded_files: dict[str, str] = field(default_factory=dict)  # by users' kernels, and their state
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,19 +14,26 @@ from pipeline.engine import preflight
 from pipeline.engine.lineup import Lineup, build_lineup
 from pipeline.engine.process.gpu_lock import taking_turns
 from pipeline.engine.process.supervisor import Worker, Workers
+from pipeline.errors import MachineFault
+from pipeline.files import write_text
 from pipeline.records.cases import describe_case
 from pipeline.records.folder import PROBE_CASE, CaseFolder
+from pipeline.records.runs import Run
+from pipeline.reporting.wording import counted
 from pipeline.settings import Job, PlannedCase, Settings
 from pipeline.stages.generate import generate_case
 from pipeline.stages.preflight import worker_for
-from pipeline.stages.run import is_current, run_case
+from pipeline.stages.run import changed_files, deserves_retry, is_current, require_tools, run_case
 from pipeline.stages.validate import validate_case
+
+SHOWN_FAULTS = 5
 
 
 @dataclass(frozen=True)
 class Task:
     device: DeviceRequest
     label: str
+    folder: CaseFolder
     work: Callable[[], object]
 
 
@@ -36,8 +43,20 @@ class Execution:
     def __init__(self, out: Path, stage: str, workers: Workers, console: Console) -> None:
         self._out, self._stage, self._workers, self._console = out, stage, workers, console
         self._lineups: dict[str, Lineup] = {}
+        self._faults: list[str] = []
+        self._loaded: set[tuple[str, str]] = set()  # the kernels' files, and their states
 
     def execute(self, jobs: list[Job]) -> None:
+        """Raises MachineFault at the end, if the machine has left any case unfinished."""
+        self._execute(jobs)
+        for path in changed_files(self._loaded):
+            note = f"{path} changed during the run. Repeat it to judge the file as it is now."
+            self._console.print(note, markup=False, highlight=False, soft_wrap=True)
+        if faults := self._faults:
+            lines = [f"{counted(len(faults), 'case')} could not be finished on this machine."]
+            raise MachineFault("\n".join(lines + faults[:SHOWN_FAULTS]))
+
+    def _execute(self, jobs: list[Job]) -> None:
         columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
         label = TextColumn("{task.description}", markup=False)
         with Progress(
@@ -54,13 +73,21 @@ class Execution:
                         if self._workers.closed:
                             return
                         progress.update(bar, description=task.label)
-                        task.work()
+                        self._work(task)
                         progress.advance(bar)
 
             # CPU jobs and GPU jobs take turns, because a GPU's checks load the CPU.
             for kind in dict.fromkeys(task.device.kind for task in tasks):
                 devices = {task.device for task in tasks if task.device.kind == kind}
                 self._side_by_side([partial(work_through, device) for device in devices])
+
+    def _work(self, task: Task) -> None:
+        task.folder.fault.unlink(missing_ok=True)
+        try:
+            task.work()
+        except MachineFault as fault:
+            self._faults.append(cause := f"{task.label}: {fault}")
+            write_text(task.folder.fault, cause)
 
     def _side_by_side(self, lanes: list[Callable[[], None]]) -> None:
         with ThreadPoolExecutor(len(lanes)) as pool:
@@ -76,15 +103,12 @@ class Execution:
         settings, device = job.settings, preflight.device_request(job.settings)
         if settings.probe:
             folder = CaseFolder(self._out, PROBE_CASE, job.key)
-            yield Task(
-                device, f"probe {settings.probe['name']}", partial(self._probe, settings, folder)
-            )
+            label = f"probe {settings.probe['name']}"
+            yield Task(device, label, folder, partial(self._probe, settings, folder))
         for planned in job.cases:
             folder = CaseFolder(self._out, planned.id, job.key)
             run = folder.read_run()
-            if self._stage in ("run", "all") and not is_current(run, self._lineup(job)):
-                # At once, so that an interrupted sweep cannot report the old code's results.
-                (folder.path / "run.json").unlink(missing_ok=True)
+            if self._stage in ("run", "all") and self._must_run(job, folder, run):
                 work = partial(self._run, job, planned, folder)
             elif self._stage in ("validate", "all") and run and not folder.read_verdicts(run):
                 work = partial(validate_case, settings, planned, folder, run, self._judge(settings))
@@ -92,7 +116,18 @@ class Execution:
                 work = partial(generate_case, settings, planned, folder)
             else:
                 continue
-            yield Task(device, describe_case(planned), work)
+            yield Task(device, describe_case(planned), folder, work)
+
+    def _must_run(self, job: Job, folder: CaseFolder, run: Run | None) -> bool:
+        lineup = self._lineup(job)
+        if run is None:
+            return True
+        if is_current(run, lineup):
+            return deserves_retry(run, lineup)
+        require_tools(run, lineup)
+        # At once, so that an interrupted sweep cannot report the old code's results.
+        (folder.path / "run.json").unlink()
+        return True
 
     def _judge(self, settings: Settings) -> Callable[[], Worker]:
         """Outputs can be validated on a machine other than the one that made them."""
@@ -116,6 +151,7 @@ class Execution:
             generate_case(settings, planned, folder)  # `validate` must see these very inputs
         with taking_turns(worker.info, lambda: self._workers.closed):
             run = run_case(settings, planned, folder, self._lineup(job), worker, alone)
+        self._loaded.update(run.loaded_files.items())
         if not alone:
             validate_case(settings, planned, folder, run, self._judge(settings))
 

@@ -40,8 +40,8 @@ def plan(
     )
     distinct = {planned.id: planned for job in jobs for planned in job.cases}
     rows = (adapter(CaseRow).dump_json(CaseRow(**case_fields(each))) for each in distinct.values())
+    write_record(out / MANIFEST_FILE, manifest)  # first, since it marks the folder as ours
     write_text(out / CASES_FILE, "".join(row.decode() + "\n" for row in rows))
-    write_record(out / MANIFEST_FILE, manifest)
     return manifest
 
 

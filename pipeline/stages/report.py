@@ -15,11 +15,12 @@ from pipeline.records.runs import Manifest
 from pipeline.records.sweep import Sweep
 from pipeline.reporting.reproduce import command_of
 from pipeline.reporting.rows import case_rows
+from pipeline.stages.execution import SHOWN_FAULTS
 
 
 def gather(out: Path, manifest: Manifest) -> tuple[list[Row], Sweep]:
     rows: list[Row] = []
-    unfinished = 0
+    unfinished, notes = 0, list(manifest.notes)
     for job in manifest.jobs:
         if job.settings.probe:
             path = CaseFolder(out, PROBE_CASE, job.key).path
@@ -32,11 +33,13 @@ def gather(out: Path, manifest: Manifest) -> tuple[list[Row], Sweep]:
                 rows += case_rows(job, planned, run, verdicts, folder.path.relative_to(out))
             else:
                 unfinished += 1
+                if folder.fault.exists() and unfinished <= SHOWN_FAULTS:
+                    notes.append(f"Not finished: {folder.fault.read_text(encoding='utf-8')}")
     for merged in sorted((out / MERGED_FOLDER).glob(f"*/{RESULTS_FILE}")):
         rows += read_results(merged.parent)
     command = command_of(manifest)
     distinct = list({row.id: row for row in rows}.values())
-    return distinct, Sweep(manifest.id, manifest.created, command, manifest.notes, unfinished)
+    return distinct, Sweep(manifest.id, manifest.created, command, notes, unfinished)
 
 
 def merge_into(out: Path, others: list[Path]) -> None:

@@ -11,7 +11,7 @@ from pipeline.engine.checking.judge import tensors_name
 from pipeline.engine.process.runner import WorkerLost
 from pipeline.engine.process.supervisor import Worker
 from pipeline.engine.session import Session
-from pipeline.errors import UsageError
+from pipeline.errors import MachineFault
 from pipeline.numerics.case_inputs import timed_inputs
 from pipeline.numerics.check import check
 from pipeline.numerics.tensor_files import load_tensors
@@ -33,7 +33,7 @@ def validate_case(
         try:
             findings = worker().call(_check_files, settings, planned.case, folder, run)
         except WorkerLost as lost:
-            raise UsageError(f"The outputs in {folder.path} could not be checked: {lost}") from lost
+            raise MachineFault(f"its outputs could not be checked: {lost}") from lost
     folder.write_verdicts(Verdicts(run=run.id, findings=findings))
     rechecked = zip(run.measurements, findings, strict=True)
     if not any(found and found.reason and not record.stopped for record, found in rechecked):

@@ -55,7 +55,8 @@ class _Guess:
 
 
 def is_worth_guessing(record: Measurement) -> bool:
-    return record.stopped in ("wrong", "crashed") and record.finding != OUTLIVED
+    has_failed = record.stopped in ("wrong", "crashed") and not record.may_be_machines
+    return has_failed and record.finding != OUTLIVED
 
 
 def find_advice(
@@ -158,14 +159,14 @@ def _passes(
         built = replace(built, target=replace(built.target, signature=list(guess.signature)))
     record = Measurement(backend=built.spec.name)
     with attempt(session.board, record, "loading", settings.timeout_s):
-        backend = session.backend(built, options_for(built.spec, settings))
+        backend, scope = session.backend(built, options_for(built.spec, settings))
         known = backend.variants(problem)
     judge = Judge(session.reference(settings.reference), None, None)
     judge.late_writer_wait_s = 0
     with closing(Buffers(device, problem, UNTIMED_SLOTS, UNTIMED_SLOTS)) as buffers:
         loaded = LoadedCase(guess.case, timed, buffers)
         contender = Contender(record, backend, loaded, session.board, settings.timeout_s, True)
-        contender.declared = guess.precision
+        contender.declared, contender.surrounded = guess.precision, scope.entered
         contender.use(variant if variant in known else known[0])
         if any(faults([contender], judge)):
             return False

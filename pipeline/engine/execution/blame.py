@@ -1,12 +1,15 @@
-"""Whatever goes wrong while a backend's code runs is that backend's doing."""
+"""Whatever goes wrong while a backend's code runs is its doing, unless it is the machine's."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pipeline.backends.base import PlanAgain
+from pipeline.backends.loaded_files import is_users_code
 from pipeline.backends.python_file import user_traceback
+from pipeline.engine.machine import machine_fault, may_be_machines
 from pipeline.engine.process.activity import ActivityBoard
-from pipeline.errors import BuildFailed, KernelError, Unsupported, WrongOutput
+from pipeline.errors import BuildFailed, KernelError, MachineFault, Unsupported, WrongOutput
 from pipeline.files import is_disk_full
 from pipeline.records.runs import Measurement
 
@@ -27,7 +30,11 @@ def attempt(board: ActivityBoard, record: Measurement, step: str, limit_s: float
     board.post(record.key, step, limit_s)
     try:
         yield
-    except (Unsupported, BuildFailed, Retired, PlanAgain):
+    except (Unsupported, Retired, PlanAgain, MachineFault):
+        raise
+    except BuildFailed as error:
+        if error.__cause__:
+            _excuse(error.__cause__, record, step)
         raise
     except NotImplementedError as error:
         raise Unsupported(str(error) or "it raised NotImplementedError") from error
@@ -37,10 +44,22 @@ def attempt(board: ActivityBoard, record: Measurement, step: str, limit_s: float
     except BaseException as error:
         # Ctrl-C, or a test runner's own signal, is meant for a caller whose process this is.
         is_for_caller = not (board.is_watched or isinstance(error, Exception | SystemExit))
-        if is_for_caller or is_disk_full(error):  # such as under a compiler's cache
+        if is_for_caller:
             raise
+        _excuse(error, record, step)
         cause = str(error) if isinstance(error, KernelError) else user_traceback(error)
         record.stopped, record.reason = "crashed", f"while {step}: {cause}"
         raise Retired(record) from error
     finally:
         board.post("", "checking outputs")
+
+
+def _excuse(error: BaseException, record: Measurement, step: str) -> None:
+    """Raises what is the machine's fault. A user's kernel may itself have asked for too much."""
+    if is_disk_full(error):  # such as under a compiler's cache
+        raise error from None
+    if may_be_machines(error):
+        frames = traceback.walk_tb(error.__traceback__)
+        if not any(is_users_code(frame.f_code.co_filename) for frame, _ in frames):
+            raise machine_fault(error, step) from error
+        record.may_be_machines = True

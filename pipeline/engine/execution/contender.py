@@ -1,8 +1,8 @@
 """One backend on one case."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
 from pipeline.backends.base import Backend, Plan
@@ -36,6 +36,7 @@ class Contender:
     is_users: bool  # and so is held to the checks for shortcuts too
     launching: Launching = "direct"
     declared: str = ""  # a lower precision, from the command line
+    surrounded: Callable[[], AbstractContextManager[None]] = nullcontext  # by its own modules
     next_variants: list[str] = field(default_factory=list)  # should this one prove wrong
     _planned: PlannedVariant | None = None
 
@@ -66,7 +67,7 @@ class Contender:
             limit_s += 2 * launches * self.planned.estimate_us / 1e6
         if self.record.variant and (self.record.candidates or self.next_variants):
             step += f" ({self.record.variant})"
-        with attempt(self.board, self.record, step, limit_s):
+        with attempt(self.board, self.record, step, limit_s), self.surrounded():
             yield
 
     def use(self, variant: str) -> None:

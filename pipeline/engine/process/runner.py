@@ -13,8 +13,11 @@ Answer = TypeVar("Answer")
 
 
 class WorkerLost(Exception):
-    def __init__(self, status: Status, backend: str, reason: str) -> None:
+    def __init__(
+        self, status: Status, backend: str, reason: str, may_be_machines: bool = False
+    ) -> None:
         super().__init__(reason)
+        self.may_be_machines = may_be_machines
         self.status, self.backend, self.reason = status, backend, reason
 
 

@@ -5,24 +5,28 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Concatenate
 
+import psutil
+
 from pipeline import PACKAGE
 from pipeline.devices.discovery import DeviceRequest
 from pipeline.engine import session
-from pipeline.engine.process.activity import SIZE_BYTES, ActivityBoard
+from pipeline.engine.machine import OUTSIDE_SIGNALS, speaks_of_machine
+from pipeline.engine.process.activity import SIZE_BYTES, Activity, ActivityBoard
 from pipeline.engine.process.runner import Answer, Arguments, Stopped, WorkerLost
 from pipeline.engine.process.worker import WorkerFailed
 from pipeline.engine.session import Session
-from pipeline.errors import UsageError
+from pipeline.errors import MachineFault, UsageError
+from pipeline.processes import POLL_S, RunningClock, kill_family
 from pipeline.records.device import DeviceInfo
 
 WORKER_MODULE = "pipeline.engine.process.worker"
-POLL_S = 0.2
+LONGEST_STOP_S = 600  # of the worker alone, for which nobody may ever send SIGCONT
+STOPPED = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 KEPT_OUTPUT_BYTES, MOST_OUTPUT_BYTES = 16384, 1 << 24
 QUOTED_OUTPUT_LINES = 8
 
@@ -82,6 +86,7 @@ class Worker:
     def _call(self, function: Callable[..., Answer], arguments: tuple[object, ...]) -> Answer:
         self._board.post("", "preparing the case")
         process = self._started()
+        watch = _Watch(process.pid)
         try:
             self._connection.send((function, arguments))
             while not self._connection.poll(POLL_S):
@@ -89,10 +94,9 @@ class Worker:
                     raise EOFError
                 if os.fstat(self._output).st_size > MOST_OUTPUT_BYTES:
                     self.take_output()
-                if (activity := self._board.read()).deadline < time.monotonic():
+                if overdue := watch.overdue(self._board.read()):
                     self.stop()
-                    reason = f"no end after {activity.limit_s:g} s while {activity.step}"
-                    raise WorkerLost("timeout", activity.backend, f"{reason} (see timeout_s)")
+                    raise overdue
             answer: Answer
             answer, error = self._connection.recv()
         except (EOFError, ConnectionError):
@@ -112,9 +116,14 @@ class Worker:
         os.lseek(self._output, 0, os.SEEK_SET)
         return text.decode(errors="replace")
 
+    def take_files(self) -> dict[str, str]:
+        """The state of each file that the kernels have loaded since this was last called."""
+        return self._board.take_files()
+
     def stop(self) -> None:
         with self._lock:
             if self._process:
+                kill_family(self._process)
                 with suppress(ProcessLookupError):
                     os.killpg(self._process.pid, signal.SIGKILL)
                 self._process.wait()
@@ -160,7 +169,32 @@ class Worker:
             cause = f"was killed by {names.get(-code, 'a signal')} ({signal.strsignal(-code)})"
         printed = self.take_output().strip().splitlines()
         lines = [f"the process {cause} while {activity.step}", *printed[-QUOTED_OUTPUT_LINES:]]
-        return WorkerLost("crashed", activity.backend, "\n".join(lines))
+        is_outside = -code in OUTSIDE_SIGNALS or any(map(speaks_of_machine, lines[1:]))
+        if code == -signal.SIGKILL:
+            lines[0] += ", as happens when memory runs out"
+        return WorkerLost("crashed", activity.backend, "\n".join(lines), is_outside)
+
+
+class _Watch:
+    """Holds each step to its limit, leaving out the time for which the job was suspended."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid, self._clock, self._stopped_s = pid, RunningClock(), 0.0
+        self._activity: Activity | None = None
+
+    def overdue(self, activity: Activity) -> Exception | None:
+        if activity != self._activity:
+            self._activity, self._clock, self._stopped_s = activity, RunningClock(), 0.0
+        before_s, elapsed_s = self._clock.elapsed_s, self._clock.tick()
+        with suppress(psutil.Error):
+            if psutil.Process(self._pid).status() in STOPPED:
+                self._stopped_s += elapsed_s - before_s
+        if self._stopped_s > LONGEST_STOP_S:
+            return MachineFault(f"the worker was suspended while {activity.step}, and not resumed")
+        if elapsed_s - self._stopped_s > activity.limit_s:
+            reason = f"no end after {activity.limit_s:g} s while {activity.step}"
+            return WorkerLost("timeout", activity.backend, f"{reason} (see timeout_s)")
+        return None
 
 
 class Workers:

@@ -6,8 +6,10 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pipeline.backends.base import Arguments
-from pipeline.backends.loading import BuiltBackend, load
+from pipeline.backends.base import Arguments, Backend
+from pipeline.backends.loading import BuiltBackend
+from pipeline.backends.scope import Scope
+from pipeline.devices.base import Device
 from pipeline.devices.discovery import DeviceRequest, open_device
 from pipeline.engine.process.worker import die_with_parent
 from pipeline.numerics.case_inputs import timed_inputs
@@ -29,8 +31,14 @@ class ProfiledLaunch:
 def main() -> None:
     die_with_parent(os.getppid())
     request: ProfiledLaunch = pickle.loads(Path(sys.argv[1]).read_bytes())
-    device, problem = open_device(request.device), request.case.problem
-    backend = load(request.backend, device, request.options)
+    device, scope = open_device(request.device), Scope(request.backend)
+    backend = scope.load(device, request.options)
+    with scope.entered():
+        _launch(request, device, backend)
+
+
+def _launch(request: ProfiledLaunch, device: Device, backend: Backend) -> None:
+    problem = request.case.problem
     plan = backend.plan(problem, request.variant or backend.variants(problem)[0])
 
     # Each tensor by itself and of its exact size, so that memcheck sees any step outside it.

@@ -21,6 +21,7 @@ from pipeline.engine.process.supervisor import python_command
 from pipeline.engine.profiling.launch import ProfiledLaunch
 from pipeline.errors import Unsupported, UsageError
 from pipeline.files import write_text
+from pipeline.processes import output_within
 from pipeline.records.device import DeviceInfo
 from pipeline.settings import Profile
 
@@ -99,7 +100,7 @@ def _watch(prefix: list[str], launch: ProfiledLaunch, limit_s: float) -> tuple[i
             process_group=0,
         )
         try:
-            printed = process.communicate(timeout=limit_s)[0]
+            printed = output_within(process, limit_s)
         except subprocess.TimeoutExpired:
             return -signal.SIGKILL, f"no end after {limit_s:g} s"
         finally:
