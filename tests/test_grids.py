@@ -5,7 +5,10 @@ import shlex
 import time
 from pathlib import Path
 
+import pytest
+
 import pipeline
+from pipeline.errors import UsageError
 
 BLOCKED = Path(__file__).parents[1] / "examples" / "blocked.c"
 SMALL = {"hw": "cpu", "dtype": "fp32", "shape": "12x20x36", "timing.turns": 3}
@@ -48,6 +51,13 @@ def test_a_macro_that_the_file_overrides_is_refused(tmp_path):
     (file := tmp_path / "fixed.c").write_text("#define TM 8\n" + BLOCKED.read_text())
     rows = pipeline.bench(file, grid={"TM": [2, 4]}, **AS_BLOCKED).rows[1:]
     assert all(row["status"] == "build_failed" and "#ifndef TM" in row["reason"] for row in rows)
+
+
+def test_a_misspelt_axis_is_refused_and_command_line_text_is_read():
+    with pytest.raises(UsageError, match="called TK"):
+        pipeline.check(BLOCKED, grid={"TK": [2]}, **AS_BLOCKED)
+    as_typed = {"signature": "[m,n,k,a,b,d]", "shape": "[3x4x5,6x7x8]", "grid": "{TM:[2,4]}"}
+    assert len(pipeline.check(BLOCKED, **AS_BLOCKED | as_typed).rows) == 4
 
 
 def test_swept_flags_show_in_the_rows(cli):

@@ -121,6 +121,17 @@ def test_c_functions_in_their_own_order():
     assert "returned 7" in row(f"{SIGNATURES}:refuses", signature="m,n,k,a,b,d")["reason"]
 
 
+def test_a_files_only_function_is_found_and_may_return_nothing(tmp_path):
+    (file := tmp_path / "mine.cpp").write_text(
+        "static float times(float x, float y, int unused) { return x * y; }\n"
+        'extern "C" void my_sgemm(float* A, float* B, float* C, int M, int N, int K) noexcept\n'
+        "{ for (int i = 0; i < M * N; ++i) { C[i] = 0;\n"
+        "  for (int s = 0; s < K; ++s) { C[i] += times(A[i / N * K + s], B[i % N * K + s], 0); }}}"
+    )
+    assert pipeline.check(file, **SMALL).rows[0]["variant"] == "my_sgemm"
+    assert "(sizes_first, tutorial" in row(SIGNATURES)["reason"]
+
+
 def test_cblas_of_a_real_library():
     blas = next(each for each in threadpool_info() if each["user_api"] == "blas")["filepath"]
     names = [f"{prefix}cblas_sgemm{suffix}" for prefix in ("", "scipy_") for suffix in ("", "64_")]

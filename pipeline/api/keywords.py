@@ -10,6 +10,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import yaml
 
 from pipeline.errors import UsageError
 from pipeline.formats import FORMATS
@@ -24,6 +25,7 @@ LIST_KEYS = (
     *("shape.sizes", "backends", "kernel", "device", "groups", "tokens", "precision"),
     *("signature", "compile.flags", "compile.include"),
 )
+PATH_KEYS = ("out", "workload", "inputs")
 NEED_A_FOLDER = ("stage", "merge", "base", "compare", "profile", "probe", "recording")
 DTYPES_BY_NUMPY_NAME = {
     FORMATS[name].numpy_name: name for name in ("fp64", "fp32", "fp16", "bf16", "int8")
@@ -58,6 +60,8 @@ def dtype_name(value: object) -> str:
 
 
 def _plain(key: str, value: Any) -> Any:
+    if isinstance(value, str) and value.startswith(("[", "{")) and key not in PATH_KEYS:
+        value = _as_typed(key, value)
     if isinstance(value, dict):
         return {name: _plain("", each) for name, each in value.items()}
     if isinstance(value, os.PathLike):
@@ -69,6 +73,16 @@ def _plain(key: str, value: Any) -> Any:
             return "x".join(map(str, value))
         return [_plain(key, each) for each in value]
     return dtype_name(value) if key == "dtype" else value
+
+
+def _as_typed(key: str, text: str) -> Any:
+    """A list or a grid, copied from a command line."""
+    if text.startswith("["):
+        return [each.strip() for each in text.strip("[] ").split(",") if each.strip()]
+    try:
+        return yaml.safe_load(text.replace(":", ": "))
+    except yaml.YAMLError as error:
+        raise UsageError(f"{key}={text} cannot be read. Pass a dict of lists.") from error
 
 
 def _require_known(keys: dict[str, Any]) -> None:

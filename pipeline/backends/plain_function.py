@@ -1,7 +1,7 @@
 """A shared library that exports a plain function, such as `int gemm(a, b, d, m, n, k, stream)`."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from ctypes import c_double, c_float, c_int64, c_void_p
 from pathlib import Path
 
@@ -27,13 +27,20 @@ SCALAR_TYPES: dict[str, Callable[[float], object]] = {
 USUAL_SCALAR_TYPES = {"fp64": "double", "int32": "int"}
 
 
-def read_prototype(target: Target, function: str) -> Prototype | None:
+def read_prototypes(target: Target) -> dict[str, Prototype]:
     path = Path(str(target.file))
     if ".so" in path.suffixes or not path.is_file():
-        return None
-    source = path.read_text(errors="replace")
-    names = [function, OTHER_USUAL_FUNCTION] if function == USUAL_FUNCTION else [function]
-    return next(filter(None, (Prototype.find(source, name) for name in names)), None)
+        return {}
+    return Prototype.all_in(path.read_text(errors="replace"))
+
+
+def meant_function(target: Target, defined: Collection[str]) -> str:
+    """The one that was named, or else gemm, matmul or the only one."""
+    if target.function != USUAL_FUNCTION or USUAL_FUNCTION in defined:
+        return target.function
+    if OTHER_USUAL_FUNCTION in defined:
+        return OTHER_USUAL_FUNCTION
+    return next(iter(defined)) if len(defined) == 1 else USUAL_FUNCTION
 
 
 class PlainFunctionBackend:
@@ -45,22 +52,26 @@ class PlainFunctionBackend:
         self._arguments = parse_signature(target.signature)
         self._words = [each.word for each in self._arguments]
         self._precision = declared_precision(self._text("gemm_declared_precision"))
+        self._prototypes = read_prototypes(target)
         self._functions = [target.function]
         if target.function == USUAL_FUNCTION:
             self._functions = self._text("gemm_variant_names").split() or self._usual_functions()
         for name in self._functions:
             if not hasattr(library, name):
+                others = [each for each in self._prototypes if hasattr(library, each)]
+                choices = f" ({', '.join(others)})" if others else ""
                 raise BuildFailed(
-                    f"it exports no function named {name}; FILE:NAME picks another. In C++, CUDA "
-                    f'and HIP write extern "C" before it: {SIGNATURE}'
+                    f"it exports no function named {name}; FILE:NAME picks another{choices}. In "
+                    f'C++, CUDA and HIP write extern "C" before it: {SIGNATURE}'
                 )
 
     def _usual_functions(self) -> list[str]:
-        for names in ([USUAL_FUNCTION], [OTHER_USUAL_FUNCTION], CBLAS_FORMATS):
-            is_allowed = names is not CBLAS_FORMATS or "order" in self._words
-            if is_allowed and (found := [name for name in names if hasattr(self._library, name)]):
-                return found
-        return [USUAL_FUNCTION]
+        cblas = [name for name in CBLAS_FORMATS if hasattr(self._library, name)]
+        if cblas and "order" in self._words:
+            return cblas
+        candidates = {USUAL_FUNCTION, OTHER_USUAL_FUNCTION, *self._prototypes}
+        exported = [name for name in candidates if hasattr(self._library, name)]
+        return [meant_function(self._target, exported)]
 
     def _text(self, name: str) -> str:
         if not hasattr(self._library, name):
@@ -99,7 +110,7 @@ class PlainFunctionBackend:
     def plan(self, problem: Problem, variant: str) -> Plan:
         if variant not in (known := self.variants(problem)):
             raise Unsupported(f"it has no variant {variant}, only {', '.join(known)}")
-        function, prototype = getattr(self._library, variant), read_prototype(self._target, variant)
+        function, prototype = getattr(self._library, variant), self._prototypes.get(variant)
         # What a `void` function leaves in the register means nothing.
         has_status = not self._target.signature
         if prototype and (prototype.returns_status or prototype.result == "void"):

@@ -16,6 +16,11 @@ SCALARS = ("alpha", "beta")
 SCALAR_TYPES = ("float", "double", "int")
 ALIASES = {"c": "d", "out": "d", "ldc": "ldd"}
 
+_DEFINITION = re.compile(
+    r"\b(static\s+(?:inline\s+)?|__global__\s+|__device__\s+)?"
+    r"(\w+)\s+(\w+)\s*\(([^()]*)\)[\s\w]*\{"
+)
+
 
 @dataclass(frozen=True)
 class Argument:
@@ -53,10 +58,14 @@ class Prototype:
     parameters: list[str]
 
     @classmethod
-    def find(cls, source: str, function: str) -> "Prototype | None":
-        code = re.sub(r"/\*.*?\*/|//[^\n]*", " ", source, flags=re.DOTALL)
-        found = re.search(rf"(\w+)\s+{re.escape(function)}\s*\(([^()]*)\)\s*\{{", code)
-        return cls(found[1], [each.strip() for each in found[2].split(",")]) if found else None
+    def all_in(cls, source: str) -> dict[str, "Prototype"]:
+        """By name, leaving out those that are static or run on a GPU."""
+        code = re.sub(r"/\*.*?(?:\*/|$)|//[^\n]*", " ", source, flags=re.DOTALL)
+        return {
+            name: cls(result, [each.strip() for each in parameters.split(",")])
+            for before, result, name, parameters in _DEFINITION.findall(code)
+            if not before and parameters.count(",") >= 2 and name not in ("if", "for", "while")
+        }
 
     @property
     def returns_status(self) -> bool:

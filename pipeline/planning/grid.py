@@ -64,4 +64,7 @@ def _may_use(target: Target) -> bool:
     path = Path(str(target.file))
     if path.suffix == ".py":
         return bool(re.search(rb"[(,]\s*\*\*\w", path.read_bytes()))
-    return path.suffix in SOURCE_SUFFIXES
+    if path.suffix not in SOURCE_SUFFIXES:
+        return False
+    has_own_folders = any(flag.startswith(("-I", "-include")) for flag in target.flags)
+    return has_own_folders or bool(re.search(rb"#\s*include\s*[^<\s]", path.read_bytes()))

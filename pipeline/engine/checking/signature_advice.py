@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pipeline.backends.loading import BuiltBackend
-from pipeline.backends.plain_function import read_prototype
+from pipeline.backends.plain_function import meant_function, read_prototypes
 from pipeline.backends.signature import parse_signature
 
 
@@ -19,10 +19,8 @@ def signature_doubt(built: BuiltBackend) -> SignatureDoubt | None:
     target = built.target
     if not (target.file and built.library) or b"gemm_launch\0" in built.library.read_bytes():
         return None
-    arguments, prototype = (
-        parse_signature(target.signature),
-        read_prototype(target, target.function),
-    )
+    arguments, prototypes = parse_signature(target.signature), read_prototypes(target)
+    prototype = prototypes.get(meant_function(target, prototypes))
     called = f"it is called with ({', '.join(each.word for each in arguments)})"
     would_crash = bool(prototype and prototype.would_crash(arguments))
     if prototype and (words := prototype.words):
@@ -31,6 +29,8 @@ def signature_doubt(built: BuiltBackend) -> SignatureDoubt | None:
             value = words[0] if words == ["cblas"] else f"[{','.join(words)}]"
             advice = f"Its signature looks different: {called}. Try 'signature={value}'."
             return SignatureDoubt(advice, True, would_crash)
+    if arguments == parse_signature(["cblas"]) and not would_crash:
+        return SignatureDoubt("Where beta is 0, BLAS must not read C, and ours holds NaN.")
     advice = (
         f"The signature may be the cause: {called}. Give its own order with signature=, such as "
         "'signature=[m,n,k,a,b,d]'."
