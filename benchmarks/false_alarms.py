@@ -4,17 +4,20 @@
 
 Runs the sweep into numbered folders, keeping those already there, and compares every two of them.
 A slowdown is made by scaling one side's recorded times, so it meets the real noise between runs.
+With --slower FOLDER, the runs in there, of kernels that really do more work, are compared too.
 """
 
 import argparse
 import subprocess
 import sys
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
-from itertools import permutations
+from itertools import permutations, product
 from pathlib import Path
 
 from pipeline.records.results import RESULTS_FILE, Result, Row, read_results
+from pipeline.reporting.compare.own_time import waits_are_known
 from pipeline.reporting.compare.verdicts import CompareSettings, compare_rows
 
 TARGET = 0.01
@@ -29,12 +32,10 @@ def measure(folder: Path, runs: int, overrides: list[str]) -> list[list[Row]]:
     return [read_results(folder / str(index)) for index in range(runs)]
 
 
-def slowed(row: Row, factor: float, with_baseline: bool) -> Row:
-    if not isinstance(row, Result) or not row.time_us:
+def slowed(row: Row, factor: float, backends: set[str]) -> Row:
+    if not isinstance(row, Result) or not row.time_us or row.backend not in backends:
         return row
-    if row.backend == row.baseline and not with_baseline:
-        return row
-    loss = 1 if with_baseline else factor
+    loss = 1 if row.baseline in backends else factor
     return replace(
         row,
         time_us=row.time_us * factor,
@@ -58,20 +59,23 @@ def false_alarms(sweeps: list[list[Row]]) -> float:
     return rate
 
 
-def detection(sweeps: list[list[Row]], factor: float, with_baseline: bool) -> None:
-    found, failed_gates = [], []
-    for base, new in permutations(sweeps, 2):
-        changed = [slowed(row, factor, with_baseline) for row in new]
-        ids = {row.id for row, before in zip(changed, new, strict=True) if row is not before}
-        comparison = compare_rows(base, changed, CompareSettings())
-        found += [c.verdict == "slower" for c in comparison.changes if c.pair.row.id in ids]
-        failed_gates.append(comparison.regressions > 0)
-    if found:
-        print(
-            f"{'every backend' if with_baseline else 'the rivals'} {factor - 1:.0%} slower: found "
-            f"in {sum(found) / len(found):.0%} of results; {sum(failed_gates)} of "
-            f"{len(failed_gates)} comparisons exit with 1"
-        )
+def detection(title: str, pairs: Iterable[tuple[list[Row], list[Row]]], names: set[str]) -> None:
+    found: dict[bool, list[bool]] = {False: [], True: []}  # by whether a pool of threads stalled
+    failed_gates = []
+    for base, new in pairs:
+        changes = compare_rows(base, new, CompareSettings()).changes
+        own = [each for each in changes if each.pair.row.backend in names]
+        for each in own:
+            if isinstance(row := each.pair.new, Result) and each.change is not None:
+                is_stalled = bool(row.samples_waited) and not waits_are_known(row)
+                found[is_stalled].append(each.verdict == "slower")
+        failed_gates.append(any(each.verdict == "slower" for each in own))
+    steady, stalled = (f"{sum(each)} of {len(each)}" for each in found.values())
+    print(
+        f"{title}: found in {steady} results"
+        + (f", and in {stalled} whose threads stalled" if found[True] else "")
+        + f"; {sum(failed_gates)} of {len(failed_gates)} comparisons exit with 1"
+    )
 
 
 def main() -> int:
@@ -80,12 +84,21 @@ def main() -> int:
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--runs", type=int, default=6, choices=range(2, 100), metavar="N")
+    parser.add_argument("--slower", type=Path, metavar="FOLDER")
     arguments, overrides = parser.parse_known_args()
     sweeps = measure(arguments.folder, arguments.runs, overrides)
     rate = false_alarms(sweeps)
-    for factor in (1.5, 2, 3) if sweeps[0][0].hw == "cpu" else (1.05, 1.1):
-        for with_baseline in False, True:
-            detection(sweeps, factor, with_baseline)
+    backends = list(dict.fromkeys(row.backend for row in sweeps[0]))
+    groups = {name: {name} for name in backends} | {"every backend": set(backends)}
+    factors = (1.5, 3) if sweeps[0][0].hw == "cpu" else (1.05, 1.1)
+    for factor, (title, names) in product(factors, groups.items()):
+        pairs = permutations(sweeps, 2)
+        scaled = ((base, [slowed(row, factor, names) for row in new]) for base, new in pairs)
+        detection(f"{title} {factor - 1:.0%} slower", scaled, names)
+    if arguments.slower:
+        slower = [read_results(path.parent) for path in arguments.slower.glob(f"*/{RESULTS_FILE}")]
+        for name in backends:
+            detection(f"{name} in {arguments.slower}", product(sweeps, slower), {name})
     return int(rate >= TARGET)
 
 

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from prometheus_client.parser import text_string_to_metric_families
 from report_rows import SWEEP, everything, probe, race, result, wrong
 from rich.console import Console
 
@@ -39,10 +40,11 @@ class Page(HTMLParser):
     def handle_starttag(self, tag, attributes):
         self.tags.append(tag)
         self.attributes.update(name for name, _ in attributes)
-        self.words.append(" " if tag == "td" else "")
+        self.words.append(" " if tag in ("td", "dd") else "")
 
     def handle_data(self, data):
-        self.words.append(data)
+        if self.tags[-1:] not in (["script"], ["style"]):
+            self.words.append(data)
 
 
 def page_of(folder, rows, sweep=SWEEP):
@@ -90,6 +92,7 @@ def test_a_failure_says_how_many_where_and_how_to_see_it_again(tmp_path):
         assert "only the last row is wrong" in text
         assert row.reproduce in text
     assert page.tags.count("rect") == 2  # the output, and its last row of cells
+    assert "columnrow01024204830724096" in page.text
 
 
 def test_a_compiler_error_is_shown_once_and_as_written():
@@ -152,6 +155,79 @@ def test_a_backend_that_skips_the_hard_shape_does_not_win_the_total(tmp_path):
     assert "shy timed only 1 of the 2 cases" in text
 
 
+def test_a_total_stands_only_beside_totals_of_the_same_cases():
+    rows = [*race(CUBE, 200, 100), result("cublaslt", (64, 64, 64), 700, speedup=1.0)]
+    lines = [" ".join(line.split()) for line in printed(rows).splitlines()]
+    start = lines.index("only what hopper timed")
+    assert lines[start + 1 : start + 3] == [
+        "hopper 100 µs 2.00× 2.00× 1 of 2 1",
+        "cublaslt 200 µs 1.00× 1.00× 1 of 2 0",
+    ]
+    assert "cublaslt 900 µs 1.00× 1.00× 2 of 2 1" in lines[:start]
+
+
+def test_losses_are_ranked_by_the_time_that_they_cost(tmp_path):
+    rows = race((8, 8, 8), 10, 30) + race((16, 8, 8), 100, 110, calls=8) + race(CUBE, 200, 100)
+    text = page_of(tmp_path, rows).text
+    first = "hopper 16x8x8 110 µs cublaslt 1.10× 80.0 µs 80%"
+    assert f"{first} hopper 8x8x8 30.0 µs cublaslt 3.00× 20.0 µs 20% cublaslt 4096" in text
+    assert "baseline 10.0 µs 1.1% 3.00× over hopper" in text
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        race(CUBE, 200, 199),
+        race(CUBE, 200, 180, speedup_low=0.9),
+        [result("hopper", time_us=180, spread=0.3), result("cublaslt", spread=0.3)],
+    ],
+)
+def test_a_tie_is_no_win(tmp_path, rows):
+    text = page_of(tmp_path, rows).text
+    assert "hopper and cublaslt tie" in text and "tie with cublaslt" in text
+    assert "fastest" not in text and "the speed of" not in text
+
+
+def test_stalled_cases_stay_out_of_the_headline_and_are_named_beside_it(tmp_path):
+    stalled, rival = race(CUBE, 8200, 100)
+    rows = [replace(stalled, cpu_wait=0.9), rival, *race((64, 64, 64), 172, 100)]
+    text = page_of(tmp_path, rows).text
+    assert "1.72× the speed of cublaslt on the 1 case timed steadily. In 1 of 2 cases" in text
+    for each in text, printed(rows), (tmp_path / "report.md").read_text():
+        assert "1.72× without them, and 42× with them" in each and "42×?" in each
+
+
+def test_merged_nights_that_disagree_say_so():
+    assert "differ by up to 50%" in printed([result(time_us=t) for t in (200, 201, 300)])
+    assert "differ by" not in printed([result(time_us=t, host=str(t)) for t in (200, 300)])
+
+
+def test_lines_join_only_shapes_of_one_family_and_a_colour_is_a_backend(tmp_path):
+    cubes, decode = (
+        [(n, n, n) for n in (512, 1024, 4096)],
+        [(m, 8192, 1024) for m in (1, 8, 64, 256)],
+    )
+    rows = [result(shape=shape, relative_error=0.01) for shape in [*cubes, *decode, (77, 900, 31)]]
+    write_all(tmp_path, [*rows, result(dtype="fp8", relative_error=0.1)], SWEEP)
+    html = (tmp_path / "report.html").read_text()
+    lines = re.findall(r'points="([^"]*)" class="series"', html)
+    assert sorted(len(line.split()) for line in lines) == [3, 4]
+    assert len(set(re.findall(r'fill="(#\w+)"><title>', html))) == 1
+
+
+def test_prometheus_gets_one_sample_for_each_result_and_no_speed_for_a_failure(tmp_path):
+    twins = [result(time_us=200), result(time_us=250)]
+    write_all(tmp_path, [*twins, wrong('a"b\\c\nd'), probe()], SWEEP)
+    families = text_string_to_metric_families((tmp_path / "metrics.prom").read_text())
+    samples = {family.name: family.samples for family in families}
+    times = samples["gemm_result_time_seconds"]
+    assert [each.value for each in times] == pytest.approx([200e-6, 250e-6])
+    assert times[0].labels != times[1].labels
+    failed = {each.labels["backend"]: each.value for each in samples["gemm_result_failed"]}
+    assert failed == {"hopper": 0, 'a"b\\c d': 1}
+    assert {each.labels["status"]: each.value for each in samples["gemm_results"]}["ok"] == 3
+
+
 def test_swept_dtypes_get_a_total_each_and_a_mixed_workload_gets_one(tmp_path):
     bf16, fp8 = result(time_us=200), result(time_us=120, dtype="fp8")
     assert "320 µs" not in page_of(tmp_path, [bf16, fp8]).text
@@ -162,15 +238,17 @@ def test_swept_dtypes_get_a_total_each_and_a_mixed_workload_gets_one(tmp_path):
 def test_the_page_has_every_part_in_order_and_fetches_nothing(tmp_path):
     page = page_of(tmp_path, everything(tmp_path))
     parts = (
-        *("The answer", "fall off a cliff", "Roofline", "Speed against size", "Speed-ups"),
+        *("Failures", "The answer", "Where each backend loses", "fall off a cliff", "Roofline"),
+        *("Speed against size", "Speed-ups"),
         *("Accuracy against speed", "TFLOP per joule", "Clock and power", "Probe f16_mma"),
-        *("Failures", "Timelines", "sm__throughput.avg.pct", "All results", "580.65"),
+        *("Timelines", "sm__throughput.avg.pct", "All results", "580.65"),
     )
     places = [page.text.index(part) for part in parts]
     assert places == sorted(places)
     assert "wait 40 1.00 µs 25% consumer mma 40 3.00 µs 75%" in page.text
-    assert not {"script", "link", "img"} & set(page.tags)
-    assert "src" not in page.attributes
+    assert not {"link", "img"} & set(page.tags)
+    assert not {"src", "href"} & page.attributes  # in MLflow's frame, not even an anchor works
+    assert "of bound Its worst error" in page.text and "same bits Whether" in page.text
 
 
 @pytest.mark.parametrize("trace", ["", "{}", "[1]", '[{"ph": "X"}]', "[]"])

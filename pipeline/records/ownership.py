@@ -12,8 +12,9 @@ from pipeline.records.runs import Manifest, Run
 # All that any stage may write, replace or delete at the top of a run's folder.
 OUR_NAMES = (
     *(MANIFEST_FILE, CASES_FILE, RESULTS_FILE, "cases", "earlier", "merged", "launches"),
-    *("results.csv", "junit.xml", "report.md", "report.html", "metrics.json"),
-    *("comparison.json", "comparison.md", "comparison.html", "history.json", "history.html"),
+    *("results.csv", "junit.xml", "report.md", "report.html", "metrics.json", "metrics.prom"),
+    *("comparison.json", "comparison.md", "comparison.xml", "comparison.html"),
+    *("history.json", "history.html"),
 )
 LOCK_FILES = (".lock", ".publish.lock")  # ours are empty
 

@@ -133,6 +133,9 @@ class Result(Outcome, CaseRow):
     time_us: float | None = None
     spread: float | None = None  # the samples' interquartile range over their median
     samples_us: list[float] = field(default_factory=list)  # a launch's time in each turn
+    # On a CPU, for each sample: the share of it spent waiting for a core, where that can be told,
+    samples_waited: list[float | None] = field(default_factory=list)
+    samples_pace_us: list[float] = field(default_factory=list)  # and what fixed work took then
     rotation_bytes: int | None = None
     cpu_wait: float | None = None  # its threads' time waiting for a core, over its turns' time
     tflops: float | None = None

@@ -11,10 +11,18 @@ from pipeline.reporting.model.summary import summarise
 from pipeline.reporting.render.junit import junit_xml
 from pipeline.reporting.render.markdown import report_markdown
 from pipeline.reporting.render.page import report_html
+from pipeline.reporting.render.prometheus import prometheus_text
 from pipeline.reporting.render.spreadsheet import results_csv
 
 METRICS_FILE = "metrics.json"
-REPORT_FILES = ("results.csv", "junit.xml", "report.md", "report.html", METRICS_FILE)
+REPORT_FILES = (
+    "results.csv",
+    "junit.xml",
+    "report.md",
+    "report.html",
+    "metrics.prom",
+    METRICS_FILE,
+)
 
 
 def write_all(folder: Path, rows: list[Row], sweep: Sweep) -> None:
@@ -23,6 +31,7 @@ def write_all(folder: Path, rows: list[Row], sweep: Sweep) -> None:
     write_text(folder / "junit.xml", junit_xml(summary))
     write_text(folder / "report.md", report_markdown(summary))
     write_text(folder / "report.html", report_html(summary, folder))
+    write_text(folder / "metrics.prom", prometheus_text(summary))
     results = [entry.row for entry in summary.entries]
     if any(row.metric_names for row in results):
         write_text(folder / METRICS_FILE, json.dumps(_named_metrics(results), indent=2) + "\n")

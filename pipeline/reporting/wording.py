@@ -73,8 +73,21 @@ def speedup(row: Result) -> str:
     )
 
 
+def moment(date: str) -> str:
+    """An ISO 8601 date, to the minute."""
+    return f"{date[:16].replace('T', ' ')}{' UTC' if date.endswith(('+00:00', 'Z')) else ''}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: list[str], limit: int = 4) -> str:
+    """As in a sentence: a, b and c."""
+    shown = (
+        names if len(names) <= limit else [*names[: limit - 1], f"{len(names) - limit + 1} more"]
+    )
+    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
 
 
 def some(names: list[str], limit: int = 3) -> str:

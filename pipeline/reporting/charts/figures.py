@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from fractions import Fraction
 from statistics import median
 
 from pipeline.records.results import Result
@@ -12,7 +14,7 @@ from pipeline.reporting.model.labels import NamedResult, grouped, shape, unit
 
 SIZE = "size: ∛(M·N·K·batch)"
 LISTED_SPEEDUPS = 60
-JOINED_POINTS = 60
+FEWEST_JOINED, JOINED_POINTS = 3, 60
 READINGS = 1500
 
 Palette = dict[str, str]
@@ -47,12 +49,30 @@ def speed_against_size(entries: list[NamedResult], palette: Palette) -> list[Pic
         points = sorted(_points(panel, _size, lambda row: row.tflops), key=lambda point: point.x)
         x = Axis.log(SIZE, (point.x for point in points), binary=True)
         chart = Chart(title, x, Axis.linear("TFLOP/s", (point.y for point in points)), palette)
-        for series in grouped(points, lambda point: point.series).values():
-            if len({point.x for point in series}) == len(series) <= JOINED_POINTS:
-                chart.join(series)
+        for own in grouped(panel, lambda e: (e.backend, e.label("shape", "name"))).values():
+            for family in _families(own) if len(own) <= JOINED_POINTS else []:
+                chart.join(_points(family, _size, lambda row: row.tflops))
         chart.scatter(points)
         pictures.append(chart.picture())
     return pictures
+
+
+def _families(entries: list[NamedResult]) -> list[list[NamedResult]]:
+    """Shapes that are one shape at several sizes. Each is in the largest family that it fits."""
+    kinships: tuple[Callable[[NamedResult], object], ...] = (
+        lambda e: (Fraction(e.row.m, e.row.k), Fraction(e.row.n, e.row.k)),
+        lambda e: (e.row.n, e.row.k),
+        lambda e: (e.row.m, e.row.k),
+        lambda e: (e.row.m, e.row.n),
+    )
+    left, families = sorted(entries, key=lambda entry: _size(entry.row)), []
+    while left:
+        kin = (grouped(left, kinship).values() for kinship in kinships)
+        family = max((each for groups in kin for each in groups), key=len)
+        if len({_size(entry.row) for entry in family}) == len(family) >= FEWEST_JOINED:
+            families.append(family)
+        left = [entry for entry in left if all(entry is not member for member in family)]
+    return families
 
 
 def speedups(entries: list[NamedResult], palette: Palette) -> list[Picture]:
@@ -72,47 +92,52 @@ def speedups(entries: list[NamedResult], palette: Palette) -> list[Picture]:
     return pictures
 
 
-def accuracy_against_speed(entries: list[NamedResult]) -> list[Picture]:
+def accuracy_against_speed(entries: list[NamedResult], palette: Palette) -> list[Picture]:
     def error(row: Result) -> float:
         return math.hypot(row.relative_error or 0, row.quantization_error or 0)
 
-    points = _points(entries, lambda row: row.tflops, error, series=lambda entry: entry.row.dtype)
+    dtypes = grouped((e for e in entries if e.row.tflops and error(e.row)), lambda e: e.row.dtype)
+    points = [
+        replace(point, marker=marker)
+        for marker, own in enumerate(dtypes.values())
+        for point in _points(own, lambda row: row.tflops, error)
+    ]
     if not points:
         return []
     x = Axis.linear("TFLOP/s", (point.x for point in points))
     y = Axis.log("relative error", (p.y * margin for p in points for margin in (0.5, 2)))
-    chart = Chart("Lower and further right is better", x, y, svg.colours(p.series for p in points))
+    chart = Chart("Lower and further right is better", x, y, palette)
     chart.scatter(points)
-    return [chart.picture()]
+    return [replace(chart.picture(), markers=svg.marker_legend(dtypes))]
 
 
 def clock_and_power(entries: list[NamedResult], palette: Palette) -> list[Picture]:
     """Each device's cases are laid end to end, since a reading's time counts from its case."""
     read = [entry for entry in entries if entry.row.telemetry]
     devices = grouped(read, lambda entry: unit(entry.row))
-    if len(devices) > 1:
-        palette = svg.colours(devices)
     readings = []
-    for device, own in devices.items():
+    for marker, own in enumerate(devices.values()):
         start_s = 0.0
         for case in grouped(own, lambda entry: entry.case).values():
             for entry in case:
-                series = device if len(devices) > 1 else entry.backend
-                readings += [(start_s + r.at_s, series, entry, r) for r in entry.row.telemetry]
+                readings += [(start_s + r.at_s, marker, entry, r) for r in entry.row.telemetry]
             start_s += max(each.at_s for entry in case for each in entry.row.telemetry)
     readings = readings[:: math.ceil(len(readings) / READINGS) or 1]
     pictures = []
     for title, name, field in ("Clock", "MHz", "clock_mhz"), ("Power", "W", "power_w"):
         points = [
-            Point(at_s, value, series, f"{entry.title}: {value:.0f} {name} {' '.join(r.throttle)}")
-            for at_s, series, entry, r in readings
+            Point(
+                at_s, value, e.backend, f"{e.title}: {value:.0f} {name} {' '.join(r.throttle)}", n
+            )
+            for at_s, n, e, r in readings
             if (value := getattr(r, field)) > 0
         ]
         if points:
             x = Axis.linear("seconds of timing, cases end to end", (point.x for point in points))
             chart = Chart(title, x, Axis.linear(name, (point.y for point in points)), palette)
             chart.scatter(points)
-            pictures.append(chart.picture())
+            markers = svg.marker_legend(devices if len(devices) > 1 else [])
+            pictures.append(replace(chart.picture(), markers=markers))
     return pictures
 
 
@@ -178,11 +203,10 @@ def _points(
     entries: list[NamedResult],
     x: Callable[[Result], float | None],
     y: Callable[[Result], float | None],
-    series: Callable[[NamedResult], str] = lambda entry: entry.backend,
 ) -> list[Point]:
     placed = ((entry, x(entry.row), y(entry.row)) for entry in entries)
     return [
-        Point(across, up, series(e), f"{e.title}: {wording.figure(e.row.tflops)} TFLOP/s")
+        Point(across, up, e.backend, f"{e.title}: {wording.figure(e.row.tflops)} TFLOP/s")
         for e, across, up in placed
         if across and up and math.isfinite(across * up)
     ]

@@ -12,6 +12,8 @@ PALETTE = (
     *("#2563c9", "#e07b00", "#1b9268", "#b8408f", "#7356c8", "#0e93ad", "#8a6a2f", "#c83c3c"),
     *("#7a9a01", "#44546a", "#e58fb1", "#83b4ea", "#d4af00", "#6fc7a5"),
 )
+# A dot, and then polygons by their corners and how far they are turned.
+MARKERS = (None, (3, 0), (4, 0.5), (3, 0.5), (4, 0), (3, 0.25), (3, 0.75), (5, 0))
 WIDTH, HEIGHT = 520, 310
 LEFT, RIGHT, TOP, BOTTOM = 58, WIDTH - 16, 12, HEIGHT - 44
 
@@ -24,6 +26,7 @@ class Picture:
     svg: str
     legend: dict[str, str] = field(default_factory=dict)  # colours by name
     wide: bool = False
+    markers: dict[str, str] = field(default_factory=dict)  # a small picture of each, by name
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Point:
     y: float
     series: str
     tip: str = ""
+    marker: int = 0
 
 
 def colours(names: Iterable[str]) -> dict[str, str]:
@@ -61,6 +65,26 @@ def dot(x: float, y: float, radius: float, colour: str, words: str) -> str:
     return f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{radius}" fill="{colour}">{tip(words)}</circle>'
 
 
+def marker(kind: int, x: float, y: float, radius: float, colour: str, words: str = "") -> str:
+    if not (outline := MARKERS[kind % len(MARKERS)]):
+        return dot(x, y, radius, colour, words)
+    corners, turn = outline
+    angles = (math.tau * (corner + turn) / corners for corner in range(corners))
+    reach = radius * (1 + 1.2 / corners)
+    points = " ".join(
+        f"{x + reach * math.sin(a):.1f},{y - reach * math.cos(a):.1f}" for a in angles
+    )
+    return f'<polygon points="{points}" fill="{colour}">{tip(words)}</polygon>'
+
+
+def marker_legend(names: Iterable[str]) -> dict[str, str]:
+    """Colours are the backends', so shapes tell anything else apart."""
+    return {
+        name: frame(13, 13, name, [marker(kind, 6.5, 6.5, 4, "#44546a")])
+        for kind, name in enumerate(list(names)[: len(MARKERS) * 4])
+    }
+
+
 def box(x: float, y: float, width: float, height: float, colour: str, words: str = "") -> str:
     place = f'x="{x:.1f}" y="{y:.1f}" width="{width:.2f}" height="{height:.1f}"'
     return f'<rect {place} fill="{colour}">{tip(words)}</rect>'
@@ -85,6 +109,7 @@ class Axis:
     high: float
     ticks: list[float]
     scale: Callable[[float], float] = float
+    label: Callable[[float], str] = _tick_label
 
     @classmethod
     def linear(cls, title: str, values: Iterable[float]) -> "Axis":
@@ -118,7 +143,7 @@ class Axis:
         for tick in self.ticks:
             x = self.place(tick, left, right)
             parts.append(line([(x, top), (x, bottom)], 'class="grid"'))
-            parts.append(text(x, bottom + 16, _tick_label(tick)))
+            parts.append(text(x, bottom + 16, self.label(tick)))
         return parts
 
 
@@ -145,6 +170,11 @@ class Chart:
         self.parts.append(line(placed, 'class="limit"'))
         self.parts.append(text(placed[-1][0] - 2, placed[-1][1] - 5, words, "end"))
 
+    def mark(self, x: float, words: str) -> None:
+        across = self.x.place(x, LEFT, RIGHT)
+        upright = line([(across, TOP), (across, BOTTOM)], 'class="limit"')
+        self.parts.append(f"<g>{tip(words)}{upright}</g>")
+
     def join(self, points: list[Point]) -> None:
         style = f'class="series" stroke="{self.palette[points[0].series]}"'
         self.parts.append(line((self.at(point.x, point.y) for point in points), style))
@@ -153,7 +183,8 @@ class Chart:
         radius = 4 if len(points) <= 100 else 2.2
         for point in points:
             colour = self.legend[point.series] = self.palette[point.series]
-            self.parts.append(dot(*self.at(point.x, point.y), radius, colour, point.tip))
+            place = self.at(point.x, point.y)
+            self.parts.append(marker(point.marker, *place, radius, colour, point.tip))
 
     def picture(self) -> Picture:
         return Picture(self.title, frame(WIDTH, HEIGHT, self.title, self.parts), self.legend)

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
 from pipeline.reporting import wording
@@ -10,6 +11,17 @@ from pipeline.reporting.charts import svg
 from pipeline.reporting.model.labels import grouped
 from pipeline.reporting.model.tables import Table
 
+# None of the backends' colours, which mean the same throughout a page.
+PHASE_COLOURS = (
+    "#3b3f6b",
+    "#c9b458",
+    "#8fa8b8",
+    "#7d4a57",
+    "#b9d3b0",
+    "#5d6d4e",
+    "#d9b8c4",
+    "#222",
+)
 LANES = 12
 DRAWN_EVENTS = 6000
 WIDTH, LEFT, RIGHT, PITCH = 1080, 190, 1060, 20
@@ -61,7 +73,7 @@ def _shares(spans: list[Span]) -> Table:
 
 
 def _picture(spans: list[Span]) -> svg.Picture:
-    palette = svg.colours(span.phase for span in spans)
+    palette = dict(zip(dict.fromkeys(span.phase for span in spans), cycle(PHASE_COLOURS)))
     lanes = sorted(grouped(spans, lambda span: (span.block, span.role, span.thread)).items())
     drawn, events = [], 0
     for lane in lanes[:LANES]:

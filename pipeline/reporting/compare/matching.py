@@ -1,10 +1,10 @@
 """Which result of one run stands for which of another."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from pipeline.errors import UsageError
-from pipeline.records.results import ProbeResult, Result, Row
+from pipeline.records.results import CaseRow, ProbeResult, Result, Row
 from pipeline.reporting import wording
 from pipeline.reporting.model.labels import describe, grouped, problem_facets
 
@@ -41,19 +41,23 @@ class Pair:
 def match(base: list[Row], new: list[Row]) -> list[Pair]:
     """Raise UsageError where the runs measured in ways that cannot be compared."""
     _require_common_conditions(base, new)
-    olds, news = grouped(base, _subject), grouped(new, _subject)
-    return [
-        pair
-        for subject in olds | news
-        for pair in _pair_up(olds.get(subject, []), news.get(subject, []))
-    ]
+    olds, news = grouped(base, subject), grouped(new, subject)
+    return [pair for key in olds | news for pair in _pair_up(olds.get(key, []), news.get(key, []))]
 
 
-def _subject(row: Row) -> Hashable:
+def subject(row: Row) -> Hashable:
     """Seeds, names, call counts and hardware may differ between runs."""
     if isinstance(row, ProbeResult):
         return (row.backend, row.probe, row.instruction)
-    return (row.backend, *problem_facets(row).values(), *sorted(row.formats.items()))
+    point, formats = (tuple(sorted(each.items())) for each in (row.grid, row.formats))
+    return (row.backend, point, formats, *problem_facets(row).values())
+
+
+def subject_fields(row: Row) -> dict[str, object]:
+    """What a record in JSON says of the result that it is about."""
+    case = [field.name for field in fields(CaseRow) if field.name != "schema"]
+    own = [*case, "timing", "grid"] if isinstance(row, Result) else ["probe", "instruction"]
+    return {key: getattr(row, key) for key in ("kind", "backend", *own)}
 
 
 def _pair_up(olds: list[Row], news: list[Row]) -> list[Pair]:

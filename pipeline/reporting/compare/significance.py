@@ -5,11 +5,12 @@ Changes and margins are logarithms of time ratios. docs/reference/compare.md exp
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import NormalDist, median, variance
 
 from pipeline.records.results import Result
+from pipeline.reporting.compare.own_time import OwnShift, own_shift, waits_are_known
 from pipeline.reporting.model.disturbance import is_disturbed
 from pipeline.reporting.model.labels import grouped, unit
 
@@ -18,6 +19,9 @@ GPU_DRIFT = 0.02
 SUSTAINED_GPU_DRIFT = 0.03  # at the power cap, the clock follows the card's temperature
 CPU_DRIFT = 0.3  # beyond what its rivals on the same case moved by
 SHARED_CPU_DRIFT = 1.0  # a virtual machine's neighbours can halve its speed, unseen
+OWN_CPU_DRIFT = 0.22  # what remains without waits and at a like pace
+UNMATCHED_PACE_COST = 0.2  # kernels differ in how closely they follow the pace
+MOST_SHARED = 0.1  # of the baseline's change: more is a change in the baseline itself
 
 WAIT_COST = 1.2  # a wait costs more than its length, since it leaves the caches cold
 FEWEST_SAMPLES = 3
@@ -25,6 +29,8 @@ STRETCHES = 4
 FEWEST_FOR_SCATTER = 6
 HALF_WIDTH_IN_SIGMAS = 1.349  # of the middle half of a normal distribution
 Z_95 = 1.96
+
+Timed = tuple[Result, Result]  # before and after
 
 
 @dataclass(frozen=True)
@@ -38,20 +44,50 @@ class TimeChange:
 
 
 @dataclass(frozen=True)
+class Luck:
+    """The best of several bases is partly the luckiest."""
+
+    margin: float  # what the differences among the bases could explain
+    lead: float  # of the best over their median
+
+
+@dataclass(frozen=True)
 class Evidence:
     time: TimeChange
-    certain: float | None  # on a CPU: how much of the shift others' work cannot explain
-    against_baseline: TimeChange | None
-    sampling_error: float  # half the 95% interval of the shift, drift aside
+    sampling_error: float  # half the 95% interval of the change, drift aside
+    certain: float | None = None  # on a CPU: how much of the change others' work cannot explain
+    against_baseline: TimeChange | None = None
+    own: TimeChange | None = None  # on a CPU: without waits and at a like pace. It then decides.
+
+    @property
+    def deciding(self) -> TimeChange:
+        return self.own or self.time
 
     def direction(self, least: float) -> int:
-        if found := self.time.direction(least):
-            return found if self.certain is None or self.certain > self.time.margin else 0
+        if self.own:
+            return self.own.direction(least)
+        if self.is_plain(least):
+            return self.time.direction(least)
         if self.against_baseline and (found := self.against_baseline.direction(least)):
             # Drift cancels in the ratio, but either side of it may be the one that changed.
             baseline_shift = self.time.size - self.against_baseline.size
             return found if found * self.time.size >= min(least, abs(baseline_shift)) else 0
         return 0
+
+    def allowing_for(self, luck: Luck) -> "Evidence":
+        def widened(change: TimeChange) -> TimeChange:
+            # What is beyond the margin from a usual base needs no allowance for a lucky one.
+            margin = min(luck.margin, change.margin + luck.lead)
+            return TimeChange(change.size, max(change.margin, margin))
+
+        ratio = self.against_baseline and widened(self.against_baseline)
+        own = self.own and widened(self.own)
+        return replace(self, time=widened(self.time), against_baseline=ratio, own=own)
+
+    def is_plain(self, least: float) -> bool:
+        """Whether the time shows a change by itself."""
+        is_certain = self.certain is None or self.certain > self.time.margin
+        return is_certain and self.time.direction(least) != 0
 
 
 def has_samples(row: Result) -> bool:
@@ -62,35 +98,91 @@ def time_change(base: Result, new: Result) -> float:
     return math.log((new.time_us or math.nan) / (base.time_us or math.nan))
 
 
-def weigh(
-    pairs: list[tuple[Result, Result]], false_alarm_rate: float, drift: float | None
-) -> list[Evidence]:
+def weigh(pairs: list[Timed], false_alarm_rate: float, drift: float | None) -> list[Evidence]:
     """The evidence on each pair. All of them share the allowance for false alarms."""
-    z = -NormalDist().inv_cdf(false_alarm_rate / 2 / max(len(pairs), 1))
+    z = beyond_chance(false_alarm_rate, len(pairs))
     families = grouped(pairs, lambda pair: _family(pair[1]))
     scatters = {family: _scatter(members) for family, members in families.items()}
     contests = grouped(pairs, lambda pair: _contest(pair[1]))
     found = []
     for base, new in pairs:
-        on_cpu = new.hw == "cpu"
-        allowance = math.log1p(_usual_drift(new) if drift is None else drift)
-        wander = _wander(base, new, median)
-        noise = max(_wander(base, new, min) if on_cpu else wander, scatters[_family(new)])
-        size, margin = time_change(base, new), math.hypot(allowance, z * noise)
-        if on_cpu and drift is None:
+        scatter = scatters[_family(new)]
+        if new.hw == "cpu":
             rivals = [pair for pair in contests[_contest(new)] if pair[1] is not new]
-            widest = math.hypot(math.log1p(SHARED_CPU_DRIFT), z * noise)
-            margin = min(widest, margin + _shared_with(rivals, _sign(size)))
-        found.append(
-            Evidence(
-                time=TimeChange(size, margin),
-                certain=_beyond_interference(base, new) if on_cpu else None,
-                # On a CPU, others' work slows each backend by another amount.
-                against_baseline=None if on_cpu else _against_baseline(base, new, allowance, z),
-                sampling_error=Z_95 * wander / math.sqrt(STRETCHES),
-            )
-        )
+            found.append(_on_cpu(base, new, rivals, scatter, z, drift))
+            continue
+        allowance = math.log1p(usual_drift(new) if drift is None else drift)
+        wander = _wander(base, new, median)
+        time = TimeChange(time_change(base, new), math.hypot(allowance, z * max(wander, scatter)))
+        ratio = _against_baseline(base, new, allowance, z)
+        found.append(Evidence(time, _sampling_error(wander), against_baseline=ratio))
     return found
+
+
+def beyond_chance(false_alarm_rate: float, results: int) -> float:
+    """In standard errors."""
+    return -NormalDist().inv_cdf(false_alarm_rate / 2 / max(results, 1))
+
+
+def _on_cpu(
+    base: Result, new: Result, rivals: list[Timed], scatter: float, z: float, drift: float | None
+) -> Evidence:
+    size, noise = time_change(base, new), z * max(_wander(base, new, min), scatter)
+    margin = math.hypot(math.log1p(CPU_DRIFT if drift is None else drift), noise)
+    widest = math.hypot(math.log1p(SHARED_CPU_DRIFT), noise)
+    if drift is None:
+        margin = min(widest, margin + _shared_with(rivals, _sign(size)))
+    time = TimeChange(size, margin)
+    baseline = next((pair for pair in rivals if pair[1].backend == new.baseline), None)
+    # A machine whose drift is known has no neighbours, and there a slower pace is a finding.
+    if own := own_shift(base, new, heed_pace=drift is None):
+        known = waits_are_known(base) and waits_are_known(new)
+        own_change = TimeChange(own.size, _own_margin(own, baseline, z, drift))
+        error = Z_95 * own.error if known else math.inf
+        return Evidence(time, error, own=own_change)
+    slower = new if size > 0 else base
+    is_stalled = bool(slower.samples_waited) and not waits_are_known(slower)
+    return Evidence(
+        time,
+        _sampling_error(_wander(base, new, median)),
+        certain=0 if is_stalled else _beyond_interference(base, new),
+        against_baseline=_beyond_baseline(base, new, baseline) if baseline else None,
+    )
+
+
+def _own_margin(own: OwnShift, baseline: Timed | None, z: float, drift: float | None) -> float:
+    if drift is not None:
+        return math.hypot(math.log1p(drift), z * own.error)
+    allowance = math.log1p(OWN_CPU_DRIFT) + UNMATCHED_PACE_COST * own.unmatched_pace
+    # Others also crowd the caches and memory. The pace misses that, and the baseline feels it.
+    witness = own_shift(*baseline, heed_pace=True) if baseline else None
+    shared = max(0, _sign(own.size) * witness.size) if witness else 0
+    return math.hypot(allowance, z * own.error) + min(shared, MOST_SHARED)
+
+
+def _beyond_baseline(base: Result, new: Result, baseline: Timed) -> TimeChange:
+    """Pools of threads stall together, so what the baseline's stalls leave is the kernel's."""
+    direction = _sign(time_change(base, new))
+    beyond = []
+    for level in min, _third_best, _lower_quartile, median:
+        own, theirs = (
+            direction * math.log(level(after.samples_us) / level(before.samples_us))
+            for before, after in ((base, new), baseline)
+        )
+        beyond.append(own - max(theirs, 0))
+    return TimeChange(direction * max(0, min(beyond)), math.log1p(SHARED_CPU_DRIFT))
+
+
+def _third_best(samples: list[float]) -> float:
+    return sorted(samples)[2]
+
+
+def _lower_quartile(samples: list[float]) -> float:
+    return sorted(samples)[len(samples) // 4]
+
+
+def _sampling_error(wander: float) -> float:
+    return Z_95 * wander / math.sqrt(STRETCHES)
 
 
 def _family(row: Result) -> tuple[str, str]:
@@ -102,13 +194,13 @@ def _contest(row: Result) -> tuple[object, ...]:
     return row.case, row.timing, unit(row), row.measured_at
 
 
-def _shared_with(rivals: list[tuple[Result, Result]], direction: int) -> float:
+def _shared_with(rivals: list[Timed], direction: int) -> float:
     """How far all rivals moved the same way. Without a steady one, anything may be drift."""
     steady = [pair for pair in rivals if not any(map(is_disturbed, pair))]
     return min((max(0, direction * time_change(*pair)) for pair in steady), default=math.inf)
 
 
-def _usual_drift(row: Result) -> float:
+def usual_drift(row: Result) -> float:
     if row.hw == "cpu":
         return CPU_DRIFT
     return SUSTAINED_GPU_DRIFT if row.timing == "sustained" else GPU_DRIFT
@@ -124,7 +216,7 @@ def _wander(base: Result, new: Result, level: Callable[[list[float]], float]) ->
     return math.sqrt(sum(variances))
 
 
-def _scatter(pairs: list[tuple[Result, Result]]) -> float:
+def _scatter(pairs: list[Timed]) -> float:
     """How much the steadiest backend's cases disagree on the shift.
 
     A shift that they share is no part of it, so slowing every case hides nothing.

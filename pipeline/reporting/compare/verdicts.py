@@ -2,22 +2,24 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median
 from typing import Literal
 
 from pipeline.errors import UsageError
 from pipeline.records.results import FAILED, ProbeResult, Result, Row
 from pipeline.reporting import wording
+from pipeline.reporting.compare.differences import Differences, environment_changes
+from pipeline.reporting.compare.floors import Floor
 from pipeline.reporting.compare.matching import Pair, match
-from pipeline.reporting.compare.significance import Evidence, has_samples, time_change, weigh
-from pipeline.reporting.model.labels import environment_of, grouped
+from pipeline.reporting.compare.recorded import RecordedRun
+from pipeline.reporting.compare.significance import Evidence, Luck, has_samples, time_change, weigh
 
 # In the order in which they are shown.
 Verdict = Literal[
-    "broken", "missing", "slower", "faster", "fixed", "failing", "unclear", "new", "same", "skipped"
+    "broken", "missing", "slower", "unclear", "failing", "faster", "fixed", "new", "same", "skipped"
 ]
-REGRESSIONS: frozenset[Verdict] = frozenset({"broken", "missing", "slower"})
+REGRESSIONS = frozenset({"broken", "missing", "slower", "below"})
 WORKING = ("ok", "unchecked")
 CLOCK_WORTH_NOTING = 0.02
 
@@ -48,25 +50,59 @@ class Change:
     change: float | None  # of the time: 0.05 is 5% longer
     margin: float | None  # what noise and drift could explain
     notes: list[str]
+    own_change: float | None = None  # on a CPU: without waits and at a like pace
+    reach: float | None = None  # the `min_effect` above which an unclear result is the same
+    base_run: str | None = None  # where there are several
+
+    @property
+    def size(self) -> float | None:
+        """The change that the verdict rests on."""
+        return self.change if self.own_change is None else self.own_change
 
 
 @dataclass(frozen=True)
 class Comparison:
     settings: CompareSettings
     changes: list[Change]
-    environment: dict[str, tuple[str, str]]  # what differs, before and after
+    environment: Differences
+    options: Differences | None = None  # None where a run's settings are not known
+    bases: list[RecordedRun] = field(default_factory=list)
+    new: RecordedRun | None = None
+    floors: list[Floor] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    strict: bool = False
 
     @property
     def verdicts(self) -> Counter[str]:
-        return Counter(change.verdict for change in self.changes)
+        return Counter(each.verdict for each in self._judged)
 
     @property
     def regressions(self) -> int:
-        return sum(change.verdict in REGRESSIONS for change in self.changes)
+        return sum(each.verdict in REGRESSIONS for each in self._judged)
+
+    @property
+    def outcome(self) -> Literal["regression", "inconclusive", "pass"]:
+        if self.regressions:
+            return "regression"
+        return "inconclusive" if self.verdicts["unclear"] else "pass"
+
+    @property
+    def fails(self) -> bool:
+        return self.outcome != "pass" if self.strict else self.outcome == "regression"
+
+    @property
+    def _judged(self) -> list[Change | Floor]:
+        return [*self.changes, *self.floors]
 
 
 def compare_rows(base: list[Row], new: list[Row], settings: CompareSettings) -> Comparison:
-    pairs = match(base, new)
+    return Comparison(settings, judge(match(base, new), settings), environment_changes(base, new))
+
+
+def judge(
+    pairs: list[Pair], settings: CompareSettings, lucks: dict[int, Luck] | None = None
+) -> list[Change]:
+    """`lucks` goes by a pair's index."""
     sampled = {
         index: timed
         for index, pair in enumerate(pairs)
@@ -74,8 +110,10 @@ def compare_rows(base: list[Row], new: list[Row], settings: CompareSettings) -> 
     }
     weighed = weigh(list(sampled.values()), settings.false_alarm_rate, settings.drift)
     evidence = dict(zip(sampled, weighed, strict=True))
-    changes = [_judge(pair, evidence.get(index), settings) for index, pair in enumerate(pairs)]
-    return Comparison(settings, changes, _environment_changes(base, new))
+    for index, luck in (lucks or {}).items():
+        if index in evidence:
+            evidence[index] = evidence[index].allowing_for(luck)
+    return [_judge(pair, evidence.get(index), settings) for index, pair in enumerate(pairs)]
 
 
 def _timed(pair: Pair) -> tuple[Result, Result] | None:
@@ -92,19 +130,20 @@ def _judge(pair: Pair, evidence: Evidence | None, settings: CompareSettings) -> 
     change = math.expm1(time_change(*timed))
     if not evidence:
         return Change(pair, "unclear", change, None, ["too few samples", *notes])
-    least = math.log1p(settings.min_effect)
-    shift = evidence.time
+    least, shift = math.log1p(settings.min_effect), evidence.deciding
+    reach = abs(shift.size) + evidence.sampling_error
     verdict: Verdict
     if direction := evidence.direction(least):
         verdict = "slower" if direction > 0 else "faster"
-        if not shift.direction(least):
-            before, after = (f"{row.speedup:.3f}×" for row in timed)
-            notes.insert(0, f"told by its speed-up over the baseline, {before} → {after}")
-    elif abs(shift.size) + evidence.sampling_error < least:
-        verdict = "same"
+        if not (evidence.own or evidence.is_plain(least)):
+            before, after = (wording.figure(row.speedup) for row in timed)
+            notes.insert(0, f"told by its speed-up over the baseline, {before}× → {after}×")
     else:
-        verdict = "same" if timed[0].samples_us == timed[1].samples_us else "unclear"
-    return Change(pair, verdict, change, math.expm1(shift.margin), notes)
+        is_same = reach < least or timed[0].samples_us == timed[1].samples_us
+        verdict = "same" if is_same else "unclear"
+    own = math.expm1(shift.size) if evidence.own else None
+    within = math.expm1(reach) if verdict == "unclear" and math.isfinite(reach) else None
+    return Change(pair, verdict, change, math.expm1(shift.margin), notes, own, within)
 
 
 def _status_verdict(pair: Pair) -> Verdict:
@@ -126,10 +165,10 @@ def _differences(pair: Pair) -> list[str]:
         notes.append(f"{base.status} → {new.status}{reason and ': '}{reason}")
     fields = ("model", "differing") if isinstance(base, ProbeResult) else ("variant", "precision")
     if new.status in WORKING and base.status in WORKING:
-        for field in fields:
-            if (before := getattr(base, field)) != (after := getattr(new, field)):
+        for name in fields:
+            if (before := getattr(base, name)) != (after := getattr(new, name)):
                 shown = (wording.BLANK if each is None else str(each) for each in (before, after))
-                notes.append(f"{field} {' → '.join(shown)}")
+                notes.append(f"{name} {' → '.join(shown)}")
     if isinstance(base, Result) and isinstance(new, Result):
         for key, after in new.options.items():
             if (before := base.options.get(key, after)) != after:
@@ -139,24 +178,3 @@ def _differences(pair: Pair) -> list[str]:
         if abs(after - before) > CLOCK_WORTH_NOTING * before:
             notes.append(f"clock {before:.0f} → {after:.0f} MHz")
     return notes
-
-
-def _environment_changes(base: list[Row], new: list[Row]) -> dict[str, tuple[str, str]]:
-    before, after = _environment(base), _environment(new)
-    changes = {}
-    for key in before | after:
-        old, now = before.get(key, [wording.BLANK]), after.get(key, [wording.BLANK])
-        if old != now:
-            # Of a fleet's many values, those that differ come first.
-            changes[key] = (
-                wording.some(sorted(old, key=now.__contains__)),
-                wording.some(sorted(now, key=old.__contains__)),
-            )
-    return changes
-
-
-def _environment(rows: list[Row]) -> dict[str, list[str]]:
-    pairs = {pair for row in rows for pair in environment_of(row).items()}
-    pairs |= {(f"build of {r.backend}", r.build) for r in rows if isinstance(r, Result) and r.build}
-    by_key = grouped(sorted(pairs), lambda pair: pair[0])
-    return {key: [value for _, value in same] for key, same in by_key.items()}

@@ -80,7 +80,14 @@ class _Mirror:
     def publish(self, folder: Path, rows: list[Row], sweep: Sweep) -> None:
         stored = grouped(self._stored_runs(sweep), lambda run: run.data.tags.get(ROW_TAG))
         parent = parent_run(folder, rows, sweep)
-        stored_parent, *twins = stored.pop(None, None) or [self._create(parent, {})]
+        twins = stored.pop(None, [])
+        # The user may have written notes around the link.
+        notes = COMPARE_LINK.sub("", twins[0].data.tags.get(DESCRIPTION_TAG, "") if twins else "")
+        # A param cannot change, so a folder that was measured with other settings gets a new run.
+        if twins and twins[0].data.params.items() <= parent.params.items():
+            stored_parent = twins.pop(0)
+        else:
+            stored_parent = self._create(parent, {DESCRIPTION_TAG: notes.strip()})
         link = {PARENT_TAG: stored_parent.info.run_id}
         children = child_runs(folder, rows, sweep)
 
@@ -95,15 +102,16 @@ class _Mirror:
         for run in twins:
             self.client.delete_run(run.info.run_id)
 
-        run_ids = []
+        run_ids, timed_ids = [], []
         for row_id, child in children.items():
             run = kept.get(row_id) or self._create(child, link)
             run_ids.append(run.info.run_id)
+            timed_ids += [run.info.run_id] if "tflops" in child.metrics else []
             if run.info.status != child.status or any(_missing(run, child)):
                 self._fill(run, child, ended_ms=run.info.start_time)
-        # The user may have written notes around the link.
-        notes = COMPARE_LINK.sub("", stored_parent.data.tags.get(DESCRIPTION_TAG, "")).strip()
-        parent.tags[DESCRIPTION_TAG] = f"{self._compare_link(run_ids)}\n\n{notes}".strip()
+        # The view plots the first metric that all its runs have, so one without a speed spoils it.
+        compare_link = self._compare_link(timed_ids or run_ids)
+        parent.tags[DESCRIPTION_TAG] = f"{compare_link}\n\n{notes.strip()}".strip()
         last_ms = max((child.started_ms or 0 for child in children.values()), default=0)
         self._fill(stored_parent, parent, ended_ms=max(last_ms, stored_parent.info.start_time))
 

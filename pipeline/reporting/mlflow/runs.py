@@ -10,17 +10,23 @@ from pathlib import Path
 from statistics import fmean, geometric_mean
 
 from pipeline import __version__
-from pipeline.records.results import FAILED, RESULTS_FILE, Candidate, Result, Row
+from pipeline.records.cases import case_fields
+from pipeline.records.folder import read_manifest
+from pipeline.records.results import FAILED, RESULTS_FILE, Candidate, CaseRow, Result, Row
 from pipeline.records.sweep import Sweep
 from pipeline.reporting import wording
+from pipeline.reporting.compare.report import FILES as COMPARISON_FILES
 from pipeline.reporting.export import REPORT_FILES
 from pipeline.reporting.model.artifacts import artifacts_of
 from pipeline.reporting.model.labels import grouped, name_probes, name_results, shape
 from pipeline.reporting.model.notes import FailureNote
+from pipeline.reporting.model.ranking import rankings
+from pipeline.reporting.model.settings import settings_of
 from pipeline.reporting.render.spreadsheet import flatten, to_csv
 
 SWEEP_TAG = "gemm.sweep_id"
 ROW_TAG = "gemm.row_id"
+ATTACHED = (RESULTS_FILE, *REPORT_FILES, *COMPARISON_FILES)
 LONGEST_VALUE = 5000  # MLflow refuses longer params and tags
 # The compare view starts by plotting the first metric that was logged.
 METRICS = (
@@ -36,6 +42,7 @@ TAGS = (
     # As params these would crowd out the compare view's first axes.
     *("case", "flops", "bytes", "peak_tflops", "peak_gbps", "build", "rotation_bytes"),
 )
+CASE_PARAMS = ("shape", "dtype", "layout", "epilogue", "init")
 NOT_LOGGED = ("id", "schema", "measured_at")
 
 
@@ -60,6 +67,7 @@ def parent_run(folder: Path, rows: list[Row], sweep: Sweep) -> Run:
     for backend, own in grouped(results, lambda row: row.backend).items():
         if ratios := [row.speedup for row in own if row.speedup]:
             metrics[_key(f"geomean_speedup.{backend}")] = geometric_mean(ratios)
+    metrics |= _total_times(results)
     shapes = list(dict.fromkeys(map(shape, results)))
     subject = [
         _few([row.hw for row in rows], "device"),
@@ -74,14 +82,44 @@ def parent_run(folder: Path, rows: list[Row], sweep: Sweep) -> Run:
         "notes": "\n".join(sweep.notes),
     }
     return Run(
-        name=wording.one_line(" ".join(["sweep", *subject])),
+        name=wording.one_line(" ".join([f"{_folder_name(folder)}: sweep", *subject]))[:250],
         status="KILLED" if sweep.unfinished else "FAILED" if failed else "FINISHED",
         started_ms=_milliseconds(sweep.created),
-        params={},
+        params=_texts(_sweep_params(folder, results)),
         metrics=metrics,
         tags=_texts(tags),
-        files=[folder / name for name in (RESULTS_FILE, *REPORT_FILES) if (folder / name).exists()],
+        files=[folder / name for name in ATTACHED if (folder / name).exists()],
     )
+
+
+def _folder_name(folder: Path) -> str:
+    """With its parent, since many folders are called 09-30-00 or latest."""
+    folder = folder.absolute()
+    is_telling = folder.parent.name != "outputs" and folder.parent != Path.cwd()
+    return f"{folder.parent.name}/{folder.name}" if is_telling else folder.name
+
+
+def _total_times(results: list[Result]) -> dict[str, float]:
+    """A backend has a total only if it timed every case that any backend did."""
+    ranked = rankings(name_results(results)[0])
+    times = {"total_time_us": sum(each.best_of_each.cost_us for each in ranked)} if ranked else {}
+    whole = (total for each in ranked for total in each.totals if total.cases == len(each.choices))
+    for backend, own in grouped(whole, lambda total: total.backend).items():
+        if len(own) == len(ranked):
+            times[_key(f"total_time_us.{backend}")] = sum(total.cost_us for total in own)
+    return times
+
+
+def _sweep_params(folder: Path, results: list[Result]) -> dict[str, str]:
+    """From the plan where there is one, so that they stay the same as more results come in."""
+    manifest = read_manifest(folder)
+    planned = [each for job in manifest.jobs for each in job.cases] if manifest else []
+    cases = [CaseRow(**case_fields(each)) for each in planned] or results
+    values = {
+        key: [shape(c) if key == "shape" else getattr(c, key) for c in cases] for key in CASE_PARAMS
+    }
+    params = {key: ",".join(dict.fromkeys(found)) for key, found in values.items()}
+    return params | (settings_of(manifest) if manifest else {})
 
 
 def child_runs(folder: Path, rows: list[Row], sweep: Sweep) -> dict[str, Run]:
@@ -102,7 +140,10 @@ def _child_run(folder: Path, row: Row, sweep: Sweep, name: str) -> Run:
     tags = _take(values, TAGS, "environment.") | {SWEEP_TAG: sweep.id, ROW_TAG: row.id}
     metrics = _take(values, METRICS, "counters.")
     texts = {}
-    if lines := [row.reason or ""] * (row.status in FAILED) + FailureNote(name, row).details:
+    if (
+        lines := ([row.reason or ""] if row.status in FAILED else [])
+        + FailureNote(name, row).details
+    ):
         texts["details.txt"] = wording.printable("\n".join(lines))
     if isinstance(row, Result):
         values["shape"] = shape(row)

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from filelock import FileLock
 
@@ -19,6 +19,11 @@ if TYPE_CHECKING:
 
 DEFAULT_DATABASE = Path("outputs/mlflow.db")
 DATABASE_SERVERS = ("postgresql", "mysql", "mssql")
+SWEEPS_ONLY = "metrics.results > 0"
+SWEEP_COLUMNS = (
+    *("metrics.`total_time_us`", "metrics.`results`", "metrics.`results_failed`"),
+    *("params.`hw`", "params.`dtype`", "params.`backend`", "tags.`comparison`"),
+)
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
 DEFAULT_SETTINGS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
@@ -88,8 +93,13 @@ def without_password(text: str) -> str:
 
 
 def runs_path(experiment_id: str) -> str:
-    """An experiment's own link opens an overview that shows no runs."""
-    return f"/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+    """An experiment's own link shows no runs, and in its whole list results crowd out sweeps."""
+    view = {
+        "workflowType": "machine_learning",
+        "searchFilter": SWEEPS_ONLY,
+        "selectedColumns": ",".join(SWEEP_COLUMNS),
+    }
+    return f"/#/experiments/{experiment_id}/runs?{urlencode(view, quote_via=quote)}"
 
 
 def _dialect(uri: str) -> str:

@@ -7,7 +7,7 @@ from pipeline.records.results import FAILED, ProbeResult
 from pipeline.reporting import wording
 from pipeline.reporting.model.fleet import Member
 from pipeline.reporting.model.labels import NamedResult, grouped, name_probes, shape
-from pipeline.reporting.model.ranking import Ranking, Total, cost_us
+from pipeline.reporting.model.ranking import cost_us
 from pipeline.reporting.wording import BLANK
 
 VERDICT = "verdict"  # outputs colour the column of this name by `tone`
@@ -49,9 +49,9 @@ class Table:
 
 
 def tone(verdict: str) -> str:
-    if verdict in FAILED or verdict in ("slower", "slow", "broken", "missing", "failing"):
+    if verdict in FAILED or verdict in ("slower", "slow", "broken", "missing", "failing", "below"):
         return "bad"
-    if verdict in ("ok", "faster", "fixed"):
+    if verdict in ("ok", "faster", "fixed", "met"):
         return "good"
     return "doubtful" if verdict in ("unchecked", "unclear") else "quiet"
 
@@ -73,10 +73,10 @@ def results_table(entries: list[NamedResult]) -> Table:
     headers = ["case", "backend", "time", "TFLOP/s", "GB/s", "roofline", "speed-up", VERDICT]
     ranks = [str(entry.row.rank or BLANK) for entry in entries]
     table = Table(headers, "<<>>>><<", lines).with_column("backend", "rank", ranks)
-    return _with_file_times(table, entries)
+    return with_file_times(table, entries)
 
 
-def _with_file_times(table: Table, entries: list[NamedResult]) -> Table:
+def with_file_times(table: Table, entries: list[NamedResult]) -> Table:
     times = [wording.duration(entry.row.file_time_us) for entry in entries]
     return table.with_column("time", "file's time", times)
 
@@ -109,59 +109,6 @@ def costliest(entries: list[NamedResult], limit: int) -> list[NamedResult]:
 
     cases = sorted(grouped(entries, lambda entry: entry.case).values(), key=weight, reverse=True)
     return [entry for case in cases for entry in case][:limit]
-
-
-def ways_to_run(ranking: Ranking) -> list[Total]:
-    mixed = all(total.wins < len(ranking.choices) for total in ranking.totals)
-    return [ranking.best_of_each, *ranking.totals] if mixed else ranking.totals
-
-
-def total_speedup(total: Total, ratio: float | None) -> str:
-    return f"{wording.factor(ratio)}×{'*' if total.stand_in else ''}" if ratio else BLANK
-
-
-def totals_table(rankings: list[Ranking]) -> Table:
-    lines = [
-        [
-            ranking.label,
-            total.backend,
-            wording.duration(total.cost_us),
-            total_speedup(total, total.speedup),
-            total_speedup(total, total.mean_speedup),
-            f"{total.cases:,} of {len(ranking.choices) + ranking.untimed:,}",
-            BLANK if total is ranking.best_of_each else f"{total.wins:,}",
-        ]
-        for ranking in rankings
-        for total in ways_to_run(ranking)
-    ]
-    headers = ["", "backend", "time × calls", "speed-up", "geomean", "cases", "fastest on"]
-    totals = [(ranking, total) for ranking in rankings for total in ways_to_run(ranking)]
-    file_costs = [wording.duration(total.file_cost_us) for _, total in totals]
-    shares = [wording.percent(ranking.unexplained_share) for ranking, _ in totals]
-    return (
-        Table(headers, "<<>>>>>", lines)
-        .with_column("time × calls", "file's total", file_costs)
-        .with_column("time × calls", "GEMM time left out", shares)
-    )
-
-
-def choices_table(ranking: Ranking) -> Table:
-    lines = [
-        [
-            choice.label,
-            f"{choice.best.row.calls:,}",
-            choice.best.backend,
-            wording.duration(choice.best.row.time_us),
-            wording.figure(choice.best.row.tflops),
-            wording.speedup(choice.best.row),
-            wording.duration(choice.cost_us),
-            wording.percent(choice.cost_us / ranking.best_of_each.cost_us),
-        ]
-        for choice in ranking.choices
-    ]
-    headers = ["case", "calls", "best backend", "time", "TFLOP/s", "speed-up", "× calls", "share"]
-    winners = [choice.best for choice in ranking.choices]
-    return _with_file_times(Table(headers, "<><>><>>", lines), winners)
 
 
 def probe_tables(probes: list[ProbeResult]) -> dict[str, Table]:

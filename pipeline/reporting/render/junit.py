@@ -1,6 +1,7 @@
-"""junit.xml: a test case for each result, for CI servers."""
+"""JUnit's XML, for CI servers. junit.xml has a test case for each result."""
 
 from collections import Counter
+from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from pipeline.records.results import ProbeResult, Result, Row
@@ -19,46 +20,56 @@ ELEMENTS = {
 }
 
 
+@dataclass(frozen=True)
+class Check:
+    """One test case."""
+
+    suite: str
+    name: str
+    element: str | None  # failure, error or skipped; None for a pass
+    kind: str
+    text: str  # its first line is the message
+    time_s: float = 0
+
+
 def junit_xml(summary: Summary) -> str:
     named: list[tuple[str, Row]] = [
         (entry.full_case + entry.backend.removeprefix(entry.row.backend), entry.row)
         for entry in summary.entries
     ]
-    named += name_probes(summary.probes)
+    checks = [_check(name, row) for name, row in [*named, *name_probes(summary.probes)]]
+    if summary.sweep.unfinished:
+        checks.append(Check("sweep", "finished", "error", "unfinished", summary.notes[0]))
+    return xml_of(checks)
 
+
+def xml_of(checks: list[Check]) -> str:
     root = Element("testsuites", name="gemm-pipeline")
-    for suite_name, members in grouped(named, lambda pair: _suite_name(pair[1])).items():
+    for suite_name, members in grouped(checks, lambda check: wording.one_line(check.suite)).items():
         suite = SubElement(root, "testsuite", name=suite_name)
         seen: Counter[str] = Counter()
-        for name, row in members:
-            seen[name] += 1
+        for check in members:
+            seen[name := wording.one_line(check.name)] += 1
             unique = name if seen[name] == 1 else f"{name} #{seen[name]}"
-            suite.append(_test_case(suite_name, wording.one_line(unique), row))
-    if summary.sweep.unfinished:
-        suite = SubElement(root, "testsuite", name="sweep")
-        case = SubElement(suite, "testcase", classname="sweep", name="finished")
-        SubElement(case, "error", type="unfinished", message=summary.notes[0])
+            time = f"{check.time_s:.9f}"
+            case = SubElement(suite, "testcase", classname=suite_name, name=unique, time=time)
+            if check.element:
+                text = wording.printable(check.text)
+                message = text.strip().split("\n")[0]
+                SubElement(case, check.element, type=check.kind, message=message).text = text
     for element in (root, *root):
         _count(element)
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
-def _suite_name(row: Row) -> str:
+def _check(name: str, row: Row) -> Check:
     subject = f"probe.{row.probe}" if isinstance(row, ProbeResult) else row.backend
-    return wording.one_line(f"{row.hw}.{subject}")
-
-
-def _test_case(suite_name: str, name: str, row: Row) -> Element:
     time_us = row.time_us if isinstance(row, Result) else None
-    case = Element("testcase", classname=suite_name, name=name, time=f"{(time_us or 0) / 1e6:.9f}")
-    if tag := ELEMENTS.get(row.status):
-        failed = FailureNote(name, row)
-        reason = wording.printable(row.reason or row.status)
-        outcome = SubElement(case, tag, type=row.status, message=reason.strip().split("\n")[0])
-        lines = [reason, *failed.details, failed.reproduce]
-        outcome.text = wording.printable("\n".join(filter(None, lines)))
-    return case
+    failed = FailureNote(name, row)
+    text = "\n".join(filter(None, [row.reason or row.status, *failed.details, failed.reproduce]))
+    element = ELEMENTS.get(row.status)
+    return Check(f"{row.hw}.{subject}", name, element, row.status, text, (time_us or 0) / 1e6)
 
 
 def _count(element: Element) -> None:

@@ -3,7 +3,7 @@
 import re
 
 from pipeline.reporting import wording
-from pipeline.reporting.model import tables
+from pipeline.reporting.model import tables, totals
 from pipeline.reporting.model.notes import FailureNote
 from pipeline.reporting.model.summary import Summary
 
@@ -42,26 +42,30 @@ def bullets(lines: list[str]) -> str:
 def report_markdown(summary: Summary) -> str:
     blocks = [f"# {escape(summary.heading or 'GEMM report')}", f"{summary.tally}."]
     blocks.append(fenced(summary.sweep.command))
+    if summary.failures:
+        blocks.append("## Failures")
+        for failed in summary.failures[:LIST_LINES]:
+            blocks += _failure(failed)
+        blocks += left_out(len(summary.failures) - LIST_LINES, "failure")
     if shown := summary.rankings[:RANKINGS]:
-        blocks += ["## Totals, weighted by calls", table(tables.totals_table(shown))]
+        blocks += ["## Totals, weighted by calls", table(totals.totals_table(shown))]
+        blocks += [bullets(doubts)] if (doubts := totals.labelled_doubts(shown)) else []
         for ranking in shown:
             blocks.append(
                 f"## Best backend per shape{ranking.label and ': '}{escape(ranking.label)}"
             )
-            blocks.append(table(tables.choices_table(ranking).part(0, LIST_LINES)))
+            blocks.append(table(totals.choices_table(ranking).part(0, LIST_LINES)))
             blocks += left_out(len(ranking.choices) - LIST_LINES, "case")
         blocks += left_out(len(summary.rankings) - RANKINGS, "total")
+        if (losses := totals.losses_table(shown)).lines:
+            blocks += ["## Where each backend loses", table(losses.part(0, LIST_LINES))]
+            blocks += left_out(len(losses.lines) - LIST_LINES, "line")
     if entries := summary.entries:
         excerpt = entries if len(entries) <= RESULT_ROWS else tables.costliest(entries, RESULT_ROWS)
         blocks += ["## Results", table(tables.results_table(excerpt))]
         blocks += left_out(len(entries) - RESULT_ROWS, "result")
     for probe, probed in tables.probe_tables(summary.probes).items():
         blocks += [f"## Probe {escape(probe)}", table(probed.without_blank_columns())]
-    if summary.failures:
-        blocks.append("## Failures")
-        for failed in summary.failures[:LIST_LINES]:
-            blocks += _failure(failed)
-        blocks += left_out(len(summary.failures) - LIST_LINES, "failure")
     for topic, lines in summary.topics.items():
         blocks += [f"## {escape(topic)}", bullets(lines)]
     return "\n\n".join(blocks) + "\n"

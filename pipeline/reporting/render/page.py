@@ -1,6 +1,10 @@
-"""report.html: one page that needs no network and runs no script."""
+"""report.html, and what all pages share: each needs no network and is whole without its script."""
 
+import base64
+import hashlib
+import os
 from pathlib import Path
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -10,7 +14,7 @@ from pipeline.reporting import wording
 from pipeline.reporting.charts import figures, svg
 from pipeline.reporting.charts.error_map import error_map
 from pipeline.reporting.charts.timeline import Timeline, read_timeline
-from pipeline.reporting.model import tables
+from pipeline.reporting.model import tables, totals
 from pipeline.reporting.model.artifacts import artifacts_of
 from pipeline.reporting.model.labels import describe, environment_of, grouped
 from pipeline.reporting.model.summary import Summary
@@ -26,8 +30,22 @@ def render(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(wording=wording, tables=tables, version=__version__)
+    script = environment.get_template("tables.js.j2").render()
+    environment.globals.update(
+        wording=wording,
+        tables=tables,
+        version=__version__,
+        link=_relative_link,
+        script=script,
+        # The pages' policy lets this script run and no other.
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
     return wording.printable(environment.get_template(template).render(values))
+
+
+def _relative_link(page: Path, folder: Path) -> str:
+    """It survives moving both folders together."""
+    return quote(os.fsencode(os.path.relpath(page.resolve(), folder.resolve())))
 
 
 def report_html(summary: Summary, folder: Path) -> str:
@@ -36,15 +54,16 @@ def report_html(summary: Summary, folder: Path) -> str:
     return render(
         "report.html.j2",
         summary=summary,
+        totals=totals,
         palette=palette,
         rooflines=figures.rooflines(entries, palette),
         sizes=figures.speed_against_size(entries, palette),
         speedups=figures.speedups(entries, palette),
-        accuracy=figures.accuracy_against_speed(entries),
+        accuracy=figures.accuracy_against_speed(entries, palette),
         telemetry=figures.clock_and_power(entries, palette),
         throttles=sorted({why for e in entries for r in e.row.telemetry for why in r.throttle}),
         efficiency=figures.efficiency(entries),
-        error_map=lambda row: isinstance(row, Result) and row.failure and error_map(row.failure),
+        error_map=lambda row: isinstance(row, Result) and error_map(row),
         timelines=_timelines(summary, folder),
         environment=_environment(summary.rows),
     )

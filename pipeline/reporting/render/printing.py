@@ -65,8 +65,8 @@ def print_table(console: Console, table: Table) -> None:
         return text
 
     output = [laid_out(headers), Text("─" * _span(widths[first:], gap), "dim")]
-    for label, own in subjects.items():
-        if label and not inline:
+    for label, own in ({"": lines} if inline else subjects).items():
+        if label:
             output.append(Text(label, "bold cyan"))
         output += map(laid_out, own)
     console.print(Text("\n").join(output), soft_wrap=True)

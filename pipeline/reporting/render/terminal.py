@@ -5,7 +5,7 @@ from rich.console import Console
 from pipeline.records.results import FAILED, Row
 from pipeline.records.sweep import Sweep
 from pipeline.reporting import wording
-from pipeline.reporting.model import tables
+from pipeline.reporting.model import tables, totals
 from pipeline.reporting.model.notes import FailureNote
 from pipeline.reporting.model.summary import Summary, summarise
 from pipeline.reporting.render.printing import (
@@ -19,6 +19,8 @@ from pipeline.reporting.render.printing import (
 WHOLE_TABLE_ROWS = 150
 EXCERPT_ROWS = 30
 TOTALS = 8
+FEW_ROWS = 12  # a reader finds the losses among so few
+LOSSES_OF_A_BACKEND = 3
 FAILURES = 10
 TOPIC_LINES = 12
 PAGE = "report.html"
@@ -55,9 +57,13 @@ def _show_results(summary: Summary, console: Console) -> None:
         for each in summary.rankings
         if len(each.choices) > 1 or each.choices[0].best.row.calls > 1 or each.unexplained_share
     ]:
-        _show_table(console, "Totals, weighted by calls", tables.totals_table(sums[:TOTALS]))
+        _show_table(console, "Totals, weighted by calls", totals.totals_table(sums[:TOTALS]))
         if len(sums) > TOTALS:
             print_line(console, f"and {len(sums) - TOTALS:,} more in {PAGE}", "dim")
+    for doubt in totals.labelled_doubts(summary.rankings)[:TOPIC_LINES]:
+        print_line(console, doubt, STYLES["doubtful"])
+    if (losses := totals.losses_table(sums, LOSSES_OF_A_BACKEND)).lines and len(shown) > FEW_ROWS:
+        _show_table(console, "Where each backend loses most", losses.part(0, TOPIC_LINES))
     if counters := tables.counters_table(shown).lines:
         lines = [f"{title}: {name} = {value}" for title, name, value in counters]
         print_topic(console, "Profiler counters", lines, 3 * TOPIC_LINES, PAGE)

@@ -1,0 +1,1 @@
+"""How each result moved over many runs."""
