@@ -10,6 +10,7 @@ defaults:
 # What to multiply. Everything is row-major: D[M,N] = epilogue(alpha A[M,K] B[K,N] + beta C).
 shape:
   sizes: null # what shape= sets: MxNxK, ranges, or suites from conf/shape/; null for hw's default
+draw: 0 # for shape=models; another number gives other shapes
 layout: nt # n stores A as [M,K] and B as [K,N], t their transposes; nt is nn.Linear
 out_layout: n # t for column-major C and D
 batch: 1

@@ -14,6 +14,7 @@ from pipeline.planning.options import Options, Shape, typed
 from pipeline.presets import Presets
 from pipeline.problem import Case, Dtype, Problem, Request, make_problem
 from pipeline.settings import Hardware, PlannedCase
+from pipeline.workloads.drawn import DRAWN, draw_class
 
 # Options of the same name fill in these where a workload file is silent.
 SHARED = [
@@ -71,15 +72,17 @@ class CasePlanner:
     def _shapes(self, options: Options, hw: Hardware) -> list[_Wanted]:
         suites = self.presets.choices("shape")
         texts = [hw.default_shape] if options.shape.sizes is None else options.shape.sizes
-        sizes = [
-            size
-            for text in texts
-            for each in (self._suite(text) if text in suites else [text])
-            for size in shapes.shapes(each, suites)
-        ]
-        if not sizes:
+        wanted = []
+        for text in texts:
+            for each in self._suite(text) if text in suites else [text]:
+                if each.startswith(DRAWN):
+                    drawn = draw_class(each.removeprefix(DRAWN), options.draw)
+                    wanted += [_Wanted(request, name=name) for request, name in drawn]
+                else:
+                    wanted += [_Wanted(Request(*size)) for size in shapes.shapes(each, suites)]
+        if not wanted:
             raise UsageError("shape= is empty. Give MxNxK or a suite.")
-        return [_Wanted(Request(*size)) for size in sizes]
+        return wanted
 
     def _suite(self, name: str) -> list[str]:
         fields = self._group_file("shape", name)

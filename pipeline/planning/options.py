@@ -73,6 +73,7 @@ class Options:
     stride_d: Whole | None
     init: Init
     seed: NonNegativeInt
+    draw: NonNegativeInt
     inputs: Text | None
     workload: Text | None
     tokens: Annotated[list[PositiveInt], BeforeValidator(_listed)] | None

@@ -1,0 +1,2 @@
+# The shapes of `models` with up to 128 tokens.
+sizes: ["draw:small"]
