@@ -180,6 +180,14 @@ int gemm_timeline(void* plan, const gemm_arguments* arguments, gemm_text reply);
  * spares a caller who takes new memory for each launch from clearing it. */
 int gemm_workspace_is_scratch(void* plan);
 
+/* Optional, as a pair, for a library whose GPU kernels are compiled only when they are wanted.
+ * Before gemm_plan the caller asks for the sources that the variant needs and that are not loaded
+ * yet; each ends with an empty line, which is no part of it. It compiles each to a code object,
+ * with the library's own flags and this folder on the include path, and hands back the file. */
+int gemm_missing_sources(const gemm_problem* problem, const char* options, const char* variant,
+                         gemm_text reply);
+int gemm_load_code(const char* source, const char* path, gemm_text reply);
+
 /* Optional. The version of the vendor library behind this one. */
 int gemm_version(gemm_text reply);
 

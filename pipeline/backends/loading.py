@@ -13,6 +13,7 @@ from pathlib import Path
 from pipeline import KERNELS
 from pipeline.backends.base import Backend
 from pipeline.backends.library import LibraryBackend
+from pipeline.backends.on_demand import OnDemandBackend
 from pipeline.backends.plain_function import PlainFunctionBackend
 from pipeline.backends.plugins import (
     load_plugin,
@@ -46,6 +47,7 @@ class BuiltBackend:
     library: Path | None = None
     compiler: str | None = None
     versions: dict[str, str] = field(default_factory=dict)  # of the packages behind it
+    flags: tuple[str, ...] = ()  # for the kernels that its library wants compiled later
 
 
 def build(spec: BackendSpec, device: DeviceInfo, flags: Sequence[str] = ()) -> BuiltBackend:
@@ -75,8 +77,9 @@ def build(spec: BackendSpec, device: DeviceInfo, flags: Sequence[str] = ()) -> B
             return BuiltBackend(spec, target, source_digest(file))
         if ".so" in file.suffixes:
             return BuiltBackend(spec, target, source_digest(file), file)
-    built = _compile(sources, device.arch, [*target.flags, *flags], spec.grid)
-    return BuiltBackend(spec, target, built.digest, built.path, built.compiler)
+    flags = (*target.flags, *flags)
+    built = _compile(sources, device.arch, list(flags), spec.grid)
+    return BuiltBackend(spec, target, built.digest, built.path, built.compiler, flags=flags)
 
 
 def _sources(spec: BackendSpec, target: Target) -> list[Path]:
@@ -141,6 +144,8 @@ def load(built: BuiltBackend, device: Device, options: Mapping[str, object]) -> 
     except OSError as error:
         raise BuildFailed(str(error)) from error
     if target.function == USUAL_FUNCTION and hasattr(library, "gemm_launch"):
+        if hasattr(library, "gemm_missing_sources"):
+            return OnDemandBackend(library, options, device.info.arch, built.flags)
         return LibraryBackend(library, options)
     return PlainFunctionBackend(library, target)
 
