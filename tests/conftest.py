@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from warm_start import run_warm
 
 ROOT = Path(__file__).parents[1]
 
@@ -70,15 +71,11 @@ class Cli:
 
     def __call__(self, *arguments, env=None, timeout=900, **options):
         command, out = self.command(*arguments)
-        done = subprocess.run(
-            command,
-            cwd=self.folder,
-            env=self.environment(env),
-            capture_output=True,
-            text=True,
-            timeout=timeout,
-            **options,
-        )
+        where = {"cwd": self.folder, "env": self.environment(env), "timeout": timeout}
+        if env or options:  # these may matter from the process's very start
+            done = subprocess.run(command, capture_output=True, text=True, **where, **options)
+        else:
+            done = run_warm(command, **where)
         return Ran(done.returncode, done.stdout, done.stderr, out)
 
     def start(self, *arguments, env=None):

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import Pipe
@@ -63,6 +64,8 @@ class Worker:
         self._board_file = os.memfd_create("worker-activity")
         os.ftruncate(self._board_file, SIZE_BYTES)
         self._board = ActivityBoard(self._board_file)
+        for descriptor in self._output, self._board_file:
+            weakref.finalize(self, os.close, descriptor)
 
     @property
     def info(self) -> DeviceInfo:
