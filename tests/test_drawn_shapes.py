@@ -46,8 +46,8 @@ def test_the_command_line_plans_named_cases_with_their_layouts(cli):
     ran = cli("stage=plan", "hw=h100", "shape=[models,models_training]", "draw=3", "out=o")
     assert len(ran.cases) == 48 + 18, ran.output
     assert [case["name"] for case in ran.cases[:16]] == [name for _, name in draw_class("small", 3)]
-    gradients = [case["problem"] for case in ran.cases if "weight gradient" in case["name"]]
-    assert [each["a"]["column_major"] for each in gradients] == [True] * 6
+    layouts = [case["layout"] for case in ran.cases if "weight gradient" in case["name"]]
+    assert layouts == ["tn"] * 6
 
 
 def test_an_unknown_class_is_named():
