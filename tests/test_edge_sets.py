@@ -167,6 +167,28 @@ def test_what_is_done_by_design_passes_once_declared(tensor, name, options, word
     assert first_fault(far["skips_zero_rows"], case, word)
 
 
+def test_narrow_intermediate_results_pass_once_declared_whatever_alpha_and_the_addends():
+    def rounded(x, d):
+        return x.astype(d.dtype).astype(np.float32)
+
+    def stores_before_the_bias(a, b, d, alpha, beta, c, bias):
+        d[...] = rounded(alpha * rounded(a, d) @ rounded(b, d) + beta * rounded(c, d), d) + bias
+
+    def splits_k_in_place(a, b, d, alpha, beta, c, bias):
+        d[...] = beta * rounded(c, d) + bias
+        for ks in np.array_split(np.arange(len(b)), 4):
+            d[...] = alpha * (rounded(a[:, ks], d) @ rounded(b[ks], d)) + d
+
+    for alpha in (2, 0.3):
+        case = case_of("bf16", "33x35x37", alpha=alpha, beta=0.7, epilogue="bias")
+        for kernel, declared in (
+            (stores_before_the_bias, "epilogue_bits=8"),
+            (splits_k_in_place, "partial_bits=8 partials=4"),
+        ):
+            assert first_fault(kernel, case)
+            assert first_fault(kernel, case, declared) is None
+
+
 SHAPES = ["1x1x1", "3x5x2", "17x33x9", "40x24x1000", "2x3x65536"]
 
 

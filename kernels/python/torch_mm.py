@@ -14,6 +14,7 @@ from pipeline.records.device import DeviceInfo
 
 SCALINGS = {("tensor", "tensor"), ("row", "row"), ("1x128", "128x128"), ("mx", "mx")}
 MX_LINES, MX_BLOCKS = 128, 4
+MOST_SPLITS = 16
 
 
 def _refuse_the_rest(problem: Problem) -> None:
@@ -127,6 +128,10 @@ def _precision(problem: Problem, device: DeviceInfo) -> Precision:
     is_fp8 = problem.a.format in ("e4m3", "e5m2") and device.kind == "cuda"
     if is_fp8 and problem.accumulator == "fp32":
         precision = precision.lowered("fp8_promoted")
+    if device.kind == "cuda" and problem.batch > 1 and problem.d.format in ("bf16", "fp16"):
+        # Its batched products ignore the switch, and the library may split a long K.
+        bits = FORMATS[problem.d.format].precision
+        precision = precision.lowered(f"partial_bits={bits} partials={MOST_SPLITS}")
     if device.kind == "cpu" and FORMATS[problem.d.format].bits == 8:
         precision = precision.lowered("overflow")  # its casts do not saturate
     # By AMD's descriptions of their matrix units.

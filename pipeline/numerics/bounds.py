@@ -4,7 +4,7 @@ docs/reference/validation.md derives these. Nothing here is tuned to a kernel.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -84,8 +84,9 @@ def before_activation(
         addends.append(inputs.stored[Role.BIAS].values(0))
     total = sum(addends, value)
     early: np.ndarray | float = 0.0
-    if precision.epilogue_bits:  # before the addends join, after, or both
-        early = 2.0**-precision.epilogue_bits * (np.abs(value) + np.abs(total))
+    if precision.epilogue_bits:  # before the addends join, between them, after, or each time
+        between = np.abs(value + addends[0]) if len(addends) == 2 else 0
+        early = 2.0**-precision.epilogue_bits * (np.abs(value) + between + np.abs(total))
     if inputs.products:
         if not inputs.exact_epilogue:  # alpha or beta is rounded, and so is the product with it
             early = early + 2 * roundoff(problem) * np.abs(total)
@@ -94,9 +95,12 @@ def before_activation(
     if squares is None:
         return Expected(total, early)
 
-    if inputs.exact_sums:  # only the epilogue can round, and it works in the full accumulator
+    if inputs.exact_sums:
+        # Only the epilogue can round: in the full accumulator, and in any partial sum it goes into.
         full = Precision.default(problem.accumulator.removesuffix("_fast"))
-        precision = Precision(full.accumulator_bits, full.alignment_bits, block=0)
+        precision = replace(
+            full, block=0, partial_bits=precision.partial_bits, partials=precision.partials
+        )
     slack = abs(problem.alpha) * sum_slack(problem, precision, problem.k, sums, squares)
     if problem.alpha != 1:
         slack += 2 * roundoff(problem) * np.abs(value)
