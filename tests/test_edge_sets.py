@@ -70,6 +70,24 @@ def test_a_fault_in_the_zeros_between_the_first_and_last_rows_is_found():
     assert reason.startswith("1 of 16000 elements") and "row 200, column 3" in reason
 
 
+@pytest.mark.parametrize("shape", ["128x128x2048", "400x100x64", "1000x40x64"])
+def test_a_kernel_that_skips_a_whole_tile_of_zeros_is_found(shape):
+    def gemm(a, b, d):
+        for top in range(0, len(a), 128):
+            if a[top : top + 128].any():
+                d[top : top + 128] = a[top : top + 128] @ b
+
+    assert "never written" in first_fault(gemm, case_of("fp32", shape), sets=edges_of)
+
+
+@pytest.mark.parametrize("shape", ["1x8x1500", "8x8x1500"])
+def test_int8_sums_outgrow_fp32_as_soon_as_k_allows(shape):
+    def gemm(a, b, d):
+        d[...] = a.astype(np.float32) @ b.astype(np.float32)
+
+    assert first_fault(gemm, case_of("int8", shape), sets=edges_of)
+
+
 @pytest.mark.parametrize("shape", ["1x256x256", "256x1x256", "64x64x256", "300x200x160"])
 @pytest.mark.parametrize("dtype", ["fp8", "fp8_e5m2", "fp8_block_fnuz", "mxfp8", "nvfp4", "int8"])
 def test_every_finite_code_reaches_an_output(dtype, shape):

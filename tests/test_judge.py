@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from judging import all_sets, case_of, findings, first_fault, load_kernels
 
+import pipeline
 from pipeline.devices.cpu import CpuDevice
 from pipeline.engine.execution.buffers import Buffers
 from pipeline.numerics.codec import decode
@@ -161,6 +162,26 @@ def test_what_lies_on_either_side_of_an_input_is_nan_in_its_format(dtype):
             codes = Stored.of_bytes(tensor, device.download(address, 1024)).flat
             values = decode(codes, tensor.format)
             assert (values == 6 if tensor.format == "e2m1" else np.isnan(values)).all()
+
+
+def test_a_kernel_that_turns_flushing_on_answers_for_it_alone():
+    torch = pytest.importorskip("torch")
+
+    def flushing(a, b):
+        torch.set_flush_denormal(True)
+        return a @ b
+
+    job = {"shape": "8x8x8", "dtype": "fp32", "hw": "cpu"}
+    with pytest.raises(AssertionError, match="flush_subnormals"):
+        pipeline.check(flushing, **job)
+    pipeline.check(flushing, precision="flush_subnormals", **job)
+    assert np.float32(1e-38) / np.float32(4)
+    torch.set_flush_denormal(True)
+    try:
+        pipeline.check(lambda a, b: a @ b, **job)
+        assert not np.float32(1e-38) / np.float32(4)
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def test_zeros_do_not_pass_for_a_product_of_tiny_inputs(cli):

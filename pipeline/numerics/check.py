@@ -14,6 +14,7 @@ from pipeline.numerics.bounds import Expected
 from pipeline.numerics.codec import encode, half_gap, round_to
 from pipeline.numerics.edge_hints import edge_hint
 from pipeline.numerics.error_count import ErrorCount
+from pipeline.numerics.float_mode import default_float_mode
 from pipeline.numerics.input_set import TIMED, InputSet, Products, sides
 from pipeline.numerics.reference import Reference, Slab
 from pipeline.numerics.storage import Stored
@@ -25,6 +26,7 @@ from pipeline.records.runs import Finding
 PIECE_ELEMENTS = 1 << 18
 
 
+@default_float_mode()
 def check(
     inputs: InputSet, precision: Precision, outputs: Mapping[Role, Stored], reference: Reference
 ) -> Finding:

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from pipeline.formats import FORMATS
+from pipeline.numerics.float_mode import default_float_mode
 
 
 @functools.cache
@@ -61,6 +62,7 @@ def decode(codes: np.ndarray, format: str) -> np.ndarray:
 
 
 @functools.cache
+@default_float_mode()
 def value_table(format: str) -> np.ndarray:
     """The value of every code of a format of up to 16 bits."""
     codes = np.arange(2 ** FORMATS[format].bits).astype(code_type(format))

@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 
 from pipeline.formats import FORMATS
+from pipeline.numerics.float_mode import default_float_mode
 from pipeline.numerics.input_set import InputSet, sides
 from pipeline.numerics.reach import Reach
 from pipeline.numerics.sparse_set import Window, sparse_set
@@ -26,6 +27,7 @@ ENDS_SETS = 12  # for a kind of trial that the shape is too small to finish
 MOST_CELLS = 512
 WINDOW_LINES, THIN_WINDOW_LINES = 128, 1024
 ZERO_LINE_PERIOD, FIRST_ZERO_LINE = 16, 5
+TILE_LINES = 128
 INTEGER_DEPTH = 4096  # enough for a sum to outgrow fp32
 
 # What the sets may cost in all, beyond the fewest: in multiply-adds, and in elements.
@@ -62,8 +64,12 @@ def edge_sets(case: Case, reach: Reach, fewest: int = 3) -> Iterator[InputSet]:
     elements = sum(tensor.elements for tensor in problem.tensors.values())
     work = problem.flops // 2 + MATRIX_WORK * problem.batch
     count = min(MOST_SETS, max(fewest, min(MOST_WORK // work, MOST_ELEMENTS // elements)))
-    for index, make in enumerate(itertools.islice(_Layout(problem, reach).makers(), count)):
-        yield make(np.random.default_rng([case.seed, index, 0xED]))
+    with default_float_mode():
+        makers = list(itertools.islice(_Layout(problem, reach).makers(), count))
+    for index, make in enumerate(makers):
+        with default_float_mode():
+            inputs = make(np.random.default_rng([case.seed, index, 0xED]))
+        yield inputs
 
 
 class _Layout:
@@ -84,6 +90,8 @@ class _Layout:
         if problem.accumulator == "int32":
             turns = ceil_div(256, min(len(each.live) for each in self._lines) * problem.k)
             kinds.append([partial(self._integers, turn=turn) for turn in range(turns)])
+            if min(problem.m, problem.n) == 1:  # it has no line to spare for this
+                kinds.append([partial(self._integers, turn=None)])
         else:
             kinds.append(self._rounds("range", element_trials(*formats, reach), 1))
         if any(each.format for each in scalings):
@@ -101,8 +109,13 @@ class _Layout:
         kinds = [each if len(each) <= MOST_SETS else each[:ENDS_SETS] for each in kinds]
         for turn in itertools.zip_longest(*kinds):
             yield from filter(None, turn)
-        if problem.flops < MATRIX_WORK:
-            yield from (zeros[side] for side in (0, 1) if self._lines[side].has_zeros)
+        # The others hold whole tiles of zeros already.
+        for side, size in enumerate((problem.m, problem.n)):
+            if (
+                self._lines[side].has_zeros
+                and size < len(self._lines[side].window) + 2 * TILE_LINES
+            ):
+                yield zeros[side]
 
     def _rounds(self, name: str, trials: list[Trial], depth: int) -> list[Maker]:
         """A cell takes `depth` steps of K, or with 0 all of them."""
@@ -168,8 +181,8 @@ class _Layout:
                 )
         return sparse_set(name, self._problem, self._reach, ks, operands, rng)
 
-    def _integers(self, rng: np.random.Generator, turn: int) -> InputSet:
-        """Integer sums are exact, so these lines are dense."""
+    def _integers(self, rng: np.random.Generator, turn: int | None) -> InputSet:
+        """Integer sums are exact, so these lines are dense. With no turn, all sums are huge."""
         problem = self._problem
         depth = min(problem.k, INTEGER_DEPTH, 2**16 // max(1, int(abs(problem.alpha))))
         ks = _spread(max(depth, 1), problem.k, rng)
@@ -179,11 +192,15 @@ class _Layout:
         for lines in self._lines:
             size = len(lines.live) * len(ks)
             values = rng.choice(ends[:3], size)  # so that the ends meet each other
-            every = np.roll(np.tile(codes, 3), -turn * size)[:size]  # some meet the other's zero
+            every = np.roll(np.tile(codes, 3), -(turn or 0) * size)[
+                :size
+            ]  # some meet the other's zero
             values[: len(every)] = every
             values[: 4 * 256] = rng.permutation(values[: 4 * 256])
             values = values.reshape(len(lines.live), len(ks))
-            if size >= 8 * 256 and len(values) > 1:  # the largest sums that there are
+            if turn is None:
+                values = rng.choice([-128, -127], values.shape)
+            elif size >= 8 * 256 and len(values) > 1:  # the largest sums that there are
                 values[-1] = rng.choice([-128, -127], len(ks))
             operands.append(Window(lines.window, np.zeros((len(lines.window), len(ks)))))
             operands[-1].elements[lines.live] = values if depth else np.sign(values)

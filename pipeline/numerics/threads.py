@@ -6,13 +6,15 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from pipeline.numerics.float_mode import reset_float_mode
+
 Piece = TypeVar("Piece")
 Answer = TypeVar("Answer")
 
 
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(16, len(os.sched_getaffinity(0))))
+    return ThreadPoolExecutor(min(16, len(os.sched_getaffinity(0))), initializer=reset_float_mode)
 
 
 def map_pieces(work: Callable[[Piece], Answer], pieces: Sequence[Piece]) -> list[Answer]:
