@@ -111,8 +111,12 @@ def _edge_sets(contenders: list[Contender]) -> Iterator[tuple[InputSet, list[Con
         groups.setdefault((each.loaded.case, reach), []).append(each)
     for (case, reach), group in groups.items():
         fewest = FEWEST_EDGE_SETS["cpu" if group[0].device.info.kind == "cpu" else "gpu"]
-        if any(each.is_running for each in group):
-            yield from ((inputs, group) for inputs in edge_sets(case, reach, fewest))
+        for index, inputs in enumerate(edge_sets(case, reach, fewest)):
+            # An emulator's launch costs as much as a large problem's.
+            takers = [each for each in group if index < fewest or not each.record.simulated]
+            if not any(each.is_running for each in takers):
+                break
+            yield inputs, takers
 
 
 def _floor(contender: Contender) -> Floor:
