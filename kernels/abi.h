@@ -107,6 +107,7 @@ typedef struct {
     int32_t split_bits;       /* operands are split in two parts this wide; low * low is dropped */
     int32_t strassen_levels;  /* of Strassen's recursion */
     int32_t overflow;         /* 1 if an 8-bit output beyond its range may become infinite or NaN */
+    int32_t mask_bits;        /* ReLU's mask is arbitrary for a sum under 2^-this; 0 for never */
 } gemm_precision;
 
 typedef struct {

@@ -95,3 +95,16 @@ def test_an_exhaustive_search_goes_beyond_the_heuristic_and_its_names_can_be_pin
     assert (pinned["status"], pinned["variant"]) == ("ok", slowest["variant"])
     assert pinned["workspace_bytes"] == slowest["workspace_bytes"]
     assert "is not the name of a cuBLASLt variant" in misspelt["reason"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "shape=32x256x512 layout=tt beta=0.7 "
+        "backend.cublaslt.variant=algo66_tile32x64_stages64xauto_cluster4x1",
+        "shape=1x257x2049 layout=nn dtype=fp16 alpha=0.5 beta=0.5 tune.search=first",
+    ],
+)
+def test_relus_mask_passes_at_tiny_sums(cli, options):
+    (row,) = sweep(cli, "epilogue=relu_aux", "timing.turns=1", *options.split())
+    assert (row["status"], row["reason"]) == ("ok", None)

@@ -207,6 +207,22 @@ def test_narrow_intermediate_results_pass_once_declared_whatever_alpha_and_the_a
             assert first_fault(kernel, case, declared) is None
 
 
+def test_relus_mask_may_come_from_the_output_and_from_fp16_only_if_declared():
+    def masking(kind):
+        def gemm(a, b, d, activation, aux_out):
+            sums = a.astype(np.float32) @ b.astype(np.float32)
+            d[...] = np.maximum(sums, 0)
+            aux_out[...] = np.packbits(sums.astype(kind or d.dtype) >= 0, -1, bitorder="little")
+
+        return gemm
+
+    for dtype in ("fp16", "bf16"):
+        assert first_fault(masking(None), case_of(dtype, "9x40x64", epilogue="relu_aux")) is None
+    case = case_of("bf16", "9x40x64", epilogue="relu_aux")
+    assert "AUX_OUT" in first_fault(masking(np.float16), case)
+    assert first_fault(masking(np.float16), case, "mask_bits=14") is None
+
+
 SHAPES = ["1x1x1", "3x5x2", "17x33x9", "40x24x1000", "2x3x65536"]
 
 

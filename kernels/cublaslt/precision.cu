@@ -8,7 +8,6 @@ namespace {
 
 /* Algorithm ids, named for where the heuristic picks them. */
 constexpr int32_t UNALIGNED = 24, HOPPER_DGELU = 39, HOPPER = 66;
-constexpr int FP16_BITS = 11;
 constexpr int MEASURED_CAPABILITY = 90;
 constexpr size_t MEASURED_VERSION = 1301; /* without its patch number */
 
@@ -43,9 +42,8 @@ void lower_precision(const gemm_problem& problem, const Algorithm& algorithm,
     }
     const bool has_tanh = problem.activation == GEMM_GELU || problem.activation == GEMM_DGELU;
     if (has_tanh) precision.tanh_bits = 10;
-    /* The fp8 kernels' ReLU mask is right only within fp16's range: a tiny negative sum sets it. */
-    if (fp8 && problem.activation == GEMM_RELU && has(problem, GEMM_AUX_OUT))
-        precision.epilogue_bits = FP16_BITS;
+    /* Some tiles, such as 32x64, set ReLU's bit for a negative sum that is too small for fp16. */
+    if (problem.activation == GEMM_RELU && has(problem, GEMM_AUX_OUT)) precision.mask_bits = 14;
     if (!output_is_narrow(problem)) return;
 
     const int output_bits = format_of(problem, GEMM_D).significand_bits;

@@ -31,6 +31,7 @@ from pipeline.compiler.sources import source_digest
 from pipeline.devices.base import Device
 from pipeline.errors import BuildFailed, Unsupported, UsageError
 from pipeline.identity import short_hash
+from pipeline.numerics.float_mode import default_float_mode, remember_float_mode
 from pipeline.records.device import DeviceInfo
 from pipeline.settings import USUAL_FUNCTION, BackendSpec, Scalar, Target
 
@@ -124,6 +125,12 @@ def import_frameworks(built: BuiltBackend, device: Device) -> None:
 
 def load(built: BuiltBackend, device: Device, options: Mapping[str, object]) -> Backend:
     """Raises Unsupported or BuildFailed."""
+    with default_float_mode():
+        remember_float_mode(backend := _load(built, device, options))
+    return backend
+
+
+def _load(built: BuiltBackend, device: Device, options: Mapping[str, object]) -> Backend:
     target = built.target
     if target.module:
         backend: Backend = importlib.import_module(target.module).load(device, options)

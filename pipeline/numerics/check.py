@@ -19,7 +19,7 @@ from pipeline.numerics.input_set import TIMED, InputSet, Products, sides
 from pipeline.numerics.reference import Reference, Slab
 from pipeline.numerics.storage import Stored
 from pipeline.numerics.threads import map_pieces, slices
-from pipeline.problem import Precision, Role
+from pipeline.problem import Precision, Problem, Role
 from pipeline.records.results import Failure
 from pipeline.records.runs import Finding
 
@@ -69,7 +69,8 @@ class _Checker:
         self.compare(Role.D, slab.batch, rows.start, after)
         if Role.AUX_OUT in self._outputs:
             is_mask = self._outputs[Role.AUX_OUT].tensor.format == "bit"
-            self.compare(Role.AUX_OUT, slab.batch, rows.start, _mask(before) if is_mask else before)
+            saved = _mask(before, self._inputs.problem, self._precision) if is_mask else before
+            self.compare(Role.AUX_OUT, slab.batch, rows.start, saved)
         return bounds.column_totals(after) if Role.SUM_D in self._outputs else None
 
     def check_known(self, products: Products) -> None:
@@ -170,9 +171,15 @@ class _Checker:
         return found(bound_used=d.bound_used)
 
 
-def _mask(before: Expected) -> Expected:
-    """ReLU's saved bit may go either way where the sum could be zero."""
-    unsure = np.abs(before.value) <= before.slack
+def _mask(before: Expected, problem: Problem, precision: Precision) -> Expected:
+    """ReLU's saved bit may go either way where the sum could be zero, as it is or once in D."""
+    output = FORMATS[problem.d.format]
+    lost = 0.0 if output.is_integer else 2.0 ** (output.min_exponent - output.precision)
+    if precision.flush_outputs and not output.is_integer:
+        lost = 2.0**output.min_exponent
+    if precision.mask_bits:
+        lost = max(lost, 2.0**-precision.mask_bits)
+    unsure = np.abs(before.value) <= before.slack + lost
     return Expected(np.where(unsure, 0.5, before.value > 0), unsure * 0.5)
 
 

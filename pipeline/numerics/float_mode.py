@@ -8,7 +8,7 @@ import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-_libm = ctypes.CDLL("libm.so.6")
+_libm = ctypes.CDLL(None)  # Python is linked with it
 _DEFAULT = ctypes.c_void_p(-1)  # FE_DFL_ENV
 _Mode = ctypes.c_uint64 * 8  # room for any processor's fenv_t
 

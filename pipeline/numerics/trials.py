@@ -197,7 +197,7 @@ def _with_signs(trial: Trial, reach: Reach) -> Iterator[Trial]:
     a, b = trial.elements
     if reach.activation in (Activation.RELU, Activation.GELU):  # they hide negative products
         b = b * math.copysign(1, reach.alpha)
-        yield from (Trial((a, b)), Trial((-a, -b)))
+        yield from (Trial((a, b)), Trial((-a, -b)), Trial((-a[:1], b[:1])))
     elif len(b) > 1:
         yield Trial((a, np.stack([b, -b], 1).ravel()))
     else:

@@ -36,6 +36,7 @@ class Precision:
     split_bits: int = 0  # operands are split into two parts this wide, and low × low is dropped
     strassen_levels: int = 0  # of Strassen's recursion, which mixes the errors of rows and columns
     overflow: int = 0  # 1 if an 8-bit output beyond its range may become infinity or NaN
+    mask_bits: int = 0  # ReLU's mask is arbitrary for a sum under 2 to the minus this; 0 for never
 
     @classmethod
     def default(cls, accumulator: str) -> "Precision":
@@ -87,6 +88,8 @@ class Precision:
             parts.append("saturating output")
         if self.overflow:
             parts.append("output that does not saturate")
+        if self.mask_bits:
+            parts.append(f"ReLU's mask ignores sums under 2^-{self.mask_bits}")
         if self.strassen_levels:
             parts.append(f"{self.strassen_levels}-level Strassen")
         return ", ".join(parts)

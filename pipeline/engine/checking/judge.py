@@ -112,6 +112,9 @@ def _standard(contender: Contender, inputs: InputSet) -> object:
     smooth = inputs.problem.activation in (Activation.GELU, Activation.DGELU)
     has_sums = bool({Role.SUM_A, Role.SUM_B, Role.SUM_D} & inputs.problem.tensors.keys())
     precision = contender.plan.precision
-    ends = precision.flush_inputs, precision.flush_outputs, precision.saturate, precision.overflow
-    has_slack = needs_squares(inputs) or smooth or has_sums or precision.epilogue_bits or any(ends)
+    allowances = (
+        *(precision.epilogue_bits, precision.flush_inputs, precision.flush_outputs),
+        *(precision.saturate, precision.overflow, precision.mask_bits),
+    )
+    has_slack = needs_squares(inputs) or smooth or has_sums or any(allowances)
     return inputs.serial, precision if has_slack else None

@@ -12,6 +12,7 @@ from pipeline.engine.execution.buffers import Buffers
 from pipeline.engine.execution.planned import PlannedVariant
 from pipeline.engine.process.activity import ActivityBoard
 from pipeline.errors import Unsupported
+from pipeline.numerics.float_mode import own_float_mode
 from pipeline.numerics.input_set import InputSet
 from pipeline.problem import Case
 from pipeline.records.runs import Finding, Measurement
@@ -67,7 +68,8 @@ class Contender:
             limit_s += 2 * launches * self.planned.estimate_us / 1e6
         if self.record.variant and (self.record.candidates or self.next_variants):
             step += f" ({self.record.variant})"
-        with attempt(self.board, self.record, step, limit_s), self.surrounded():
+        blamed = attempt(self.board, self.record, step, limit_s)
+        with blamed, self.surrounded(), own_float_mode(self.backend):
             yield
 
     def use(self, variant: str) -> None:
