@@ -3,10 +3,13 @@
 import errno
 import hashlib
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+LEAST_FREE_BYTES = 1 << 20
 
 
 @contextmanager
@@ -28,6 +31,11 @@ def write_text(path: Path, text: str) -> None:
 
 def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def is_short_of_space(folder: str | Path) -> bool:
+    room = shutil.disk_usage(folder)
+    return room.total > 0 and room.free < LEAST_FREE_BYTES  # some file systems tell no size
 
 
 def cache_folder() -> Path:

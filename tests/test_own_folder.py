@@ -1,5 +1,8 @@
 """A run never replaces a file that it did not write."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 from pipeline.errors import UsageError
@@ -30,9 +33,20 @@ def test_the_command_line_leaves_a_users_folder_as_it_was(cli):
     assert {path.name: path.read_text() for path in cli.folder.iterdir()} == mine
 
 
-def test_a_runs_folder_is_known_without_its_manifest_and_keeps_a_file_that_is_read(cli):
-    first = cli("hw=cpu", "shape=4x4x4", "backend=numpy", "out=o")
-    ran = cli("hw=cpu", "workload=o/results.csv", "backend=numpy", "out=o")
-    assert ran.status == 2 and "would replace it" in ran.stderr
-    (first.out / "manifest.json").unlink()
-    require_own_folder(first.out)
+def test_a_runs_folder_keeps_what_the_user_has_added_or_gives_as_input(tmp_path):
+    out = shutil.copytree(Path(__file__).parent / "data/run-v1", tmp_path / "o")
+    (out / "results.csv").write_text("m,n,k\n4,4,4\n")
+    require_own_folder(out)
+    with pytest.raises(UsageError, match="would replace it"):
+        require_own_folder(out, [out / "cases/../results.csv"])
+
+    (out / "metrics.json").write_text('{"loss": 0.1}')
+    with pytest.raises(UsageError, match=r"holds metrics\.json,"):
+        require_own_folder(out)
+    (out / "metrics.json").write_text('{"cublaslt-gemm/bf16_0_4_4_4_flops": 0.1}')
+    (out / "manifest.json").rename(tmp_path / "manifest.json")
+    require_own_folder(out)  # its cases still tell
+
+    (tmp_path / "report.md").write_text("saved after stage=plan")
+    with pytest.raises(UsageError, match=r"holds report\.md,"):
+        require_own_folder(tmp_path)

@@ -5,7 +5,6 @@ the program that called us. So a kernel's own modules and its sys.path are in pl
 code runs. Installed packages, and what is found through PYTHONPATH, are shared.
 """
 
-import importlib
 import os
 import sys
 from collections import Counter
@@ -84,7 +83,6 @@ class Scope:
 
 class _OwnModules:
     def __init__(self, folder: Path, finder: NotingFinder) -> None:
-        importlib.invalidate_caches()
         self._finder, self._path = finder, [str(folder), *sys.path]
         self._folders: set[str] = set()  # its own, and those that it added to sys.path
         self._offered: set[str] = set()  # the names in those
@@ -105,7 +103,7 @@ class _OwnModules:
     @contextmanager
     def in_place(self) -> Iterator[None]:
         self.claim_names()
-        hidden = self._take_out(sys.modules.copy() if self._names & sys.modules.keys() else ())
+        hidden = self._take_out(_parts(self._names) if self._names & sys.modules.keys() else ())
         outer_modules, outer_path = sys.modules.copy(), sys.path[:]
         sys.modules.update(self._modules)
         sys.path[:] = inner_path = self._path + [at for at in outer_path if at not in self._path]
@@ -118,7 +116,8 @@ class _OwnModules:
                     outer_path.append(added)
                 else:
                     self._add_folder(os.path.abspath(added))
-            new = sys.modules.keys() - outer_modules.keys()
+            has_imported = len(sys.modules) != len(outer_modules) + len(self._modules)
+            new = sys.modules.keys() - outer_modules.keys() if has_imported else set(self._modules)
             tops = [name for name in new - self._names if "." not in name]
             self._names |= {name for name in tops if self._is_own(name, outer_path)}
             self._modules = self._take_out(new)
@@ -127,18 +126,22 @@ class _OwnModules:
 
     def _add_folder(self, folder: str) -> None:
         self._folders.add(folder)
+        for place in [
+            each for each in sys.path_importer_cache if f"{each}/".startswith(f"{folder}/")
+        ]:
+            del sys.path_importer_cache[place]  # its listing may lack a file that was just saved
         with suppress(OSError):
             self._offered |= {name.partition(".")[0] for name in os.listdir(folder)}
 
     def _take_out(self, names: Iterable[str]) -> dict[str, ModuleType]:
         own = [name for name in names if name.partition(".")[0] in self._names]
-        return {name: sys.modules.pop(name) for name in own}
+        return {name: sys.modules.pop(name) for name in own if name in sys.modules}
 
     def _can_have_own(self, name: str) -> bool:
         places = _places(name)
         if name in NEVER_HIDDEN or not any(map(is_users_code, places)):
             return False
-        return not (self._holds(places) and _has_compiled_parts(name))
+        return not (self._holds(places) and _with_compiled_parts({name}))
 
     def _is_own(self, name: str, shared_path: list[str]) -> bool:
         """Of a top-level module that it has just imported."""
@@ -146,7 +149,7 @@ class _OwnModules:
         if name not in self._finder.asked_for:  # it put the module into sys.modules by hand
             return any(map(is_users_code, places))
         is_shared = any(os.path.dirname(place) in shared_path for place in places)
-        return self._holds(places) and not (is_shared and _has_compiled_parts(name))
+        return self._holds(places) and not (is_shared and _with_compiled_parts({name}))
 
     def _holds(self, places: list[str]) -> bool:
         return any(os.path.dirname(os.path.abspath(place)) in self._folders for place in places)
@@ -167,25 +170,25 @@ def _places(name: str) -> list[str]:
     """A top-level package's folders, or a module's file."""
     if not (file := _file(name)):
         return list(getattr(_attribute(name, "__spec__"), "submodule_search_locations", ()) or ())
-    return [os.path.dirname(file) if Path(file).name.startswith("__init__.") else file]
+    return [os.path.dirname(file) if "/__init__." in file else file]
 
 
-def _has_compiled_parts(package: str) -> bool:
+def _with_compiled_parts(packages: set[str]) -> set[str]:
     """Such a package, like a checkout of torch, may not survive a second import."""
-    parts = (name for name in list(sys.modules) if name.partition(".")[0] == package)
-    return any(_file(name).endswith(".so") for name in parts)
+    return {name.partition(".")[0] for name in _parts(packages) if _file(name).endswith(".so")}
+
+
+def _parts(packages: set[str]) -> list[str]:
+    return [name for name in list(sys.modules) if name.partition(".")[0] in packages]
 
 
 def _edited_packages() -> set[str]:
     """All the user's shared packages once any has been edited, since they may import each other."""
-    tops = [name for name in list(sys.modules) if "." not in name and name not in NEVER_HIDDEN]
-    users = {
-        name
-        for name in tops
-        if name not in sys.stdlib_module_names and any(map(is_users_code, _places(name)))
-    }
-    files = [_file(name) for name in list(sys.modules) if name.partition(".")[0] in users]
+    tops = {name for name in list(sys.modules) if "." not in name}
+    tops -= NEVER_HIDDEN | sys.stdlib_module_names
+    users = {name for name in tops if any(map(is_users_code, _places(name)))}
+    files = map(_file, _parts(users))
     since = psutil.Process().create_time() - SETTLED_S
     if any(os.stat(file).st_ctime > since for file in filter(os.path.exists, files)):
-        return {name for name in users if not _has_compiled_parts(name)}
+        return users - _with_compiled_parts(users)
     return set()

@@ -3,17 +3,16 @@
 import errno
 import os
 import re
-import shutil
 import signal
 import subprocess
 import tempfile
 from pathlib import Path
 
 from pipeline.errors import BuildFailed, MachineFault
+from pipeline.files import is_short_of_space
 from pipeline.processes import output_within
 
 COMPILE_TIMEOUT_S = 1800
-LEAST_FREE_BYTES = 1 << 20
 
 _DISK_FULL = re.compile(
     r"(No space left on device|quota exceeded|File too large|size limit exceeded|signal 25)\b"
@@ -54,8 +53,7 @@ def _failure(program: str, status: int, printed: str, folders: list[Path]) -> Ex
     if line := next(filter(_DISK_FULL.search, own_words), None):
         return OSError(errno.ENOSPC, f"The compiler could not write: {line}")
     for folder in folders:
-        room = shutil.disk_usage(folder)
-        if status == -signal.SIGXFSZ or (room.total and room.free < LEAST_FREE_BYTES):
+        if status == -signal.SIGXFSZ or is_short_of_space(folder):
             return OSError(errno.ENOSPC, "The compiler could not write", str(folder.parent))
     if line := next(filter(_MACHINE.search, own_words), None):
         return MachineFault(f"The compiler could not run on this machine: {line}")

@@ -3,8 +3,11 @@
 import errno
 import re
 import signal
+import tempfile
+from subprocess import CalledProcessError
 
 from pipeline.errors import MachineFault
+from pipeline.files import is_disk_full, is_short_of_space
 
 # From the out-of-memory killer, a scheduler, a limit or a person.
 OUTSIDE_SIGNALS = (
@@ -15,7 +18,8 @@ _ERRNOS = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ESTALE)
 _WORDS = re.compile(
     r"out.of.memory|MemoryError|bad_alloc|(cannot|can't) allocate (memory|thread)"
     r"|memory allocation.* failed|failed to map segment|can't start new thread"
-    r"|(pthread_create|thread creation) failed|ECC.uncorrectable|uncorrectable ECC",
+    r"|(pthread_create|thread creation) failed|ECC.uncorrectable|uncorrectable ECC"
+    r"|pickle data was truncated|Ran out of input|file too short",  # a cache that was cut off
     re.IGNORECASE,
 )
 
@@ -24,9 +28,21 @@ def speaks_of_machine(text: str) -> bool:
     return bool(_WORDS.search(text))
 
 
+def as_full_disk(error: BaseException) -> OSError | None:
+    """Also where a compiler that a kernel called said so, or a library wrapped the error."""
+    if isinstance(error, OSError) and is_disk_full(error):
+        return error
+    printed = (error.output, error.stderr) if isinstance(error, CalledProcessError) else ()
+    told = f"{error} {error.__cause__} {printed}"
+    found = re.search("No space left on device|Disk quota exceeded", told)
+    return OSError(errno.ENOSPC, found[0]) if found else None
+
+
 def may_be_machines(error: BaseException) -> bool:
     if isinstance(error, OSError) and error.errno in _ERRNOS:
         return True
+    if isinstance(error, CalledProcessError):  # its own words may be lost, so look for ourselves
+        return -error.returncode in OUTSIDE_SIGNALS or is_short_of_space(tempfile.gettempdir())
     return isinstance(error, MemoryError) or speaks_of_machine(str(error))
 
 

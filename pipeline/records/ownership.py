@@ -1,5 +1,6 @@
 """Whether a run may be written into a folder without harming what is there."""
 
+import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -28,10 +29,10 @@ def require_own_folder(out: Path, inputs: Iterable[Path] = ()) -> None:
         raise UsageError(f"{out} is a file. Name a folder.")
     taken = [name for name in OUR_NAMES if os.path.lexists(out / name)]
     taken += [name for name in LOCK_FILES if (out / name).exists() and (out / name).stat().st_size]
-    if taken and not _is_a_runs(out):
+    if foreign := _not_written_by_us(out, taken):
         raise UsageError(
-            f"{out} is not the folder of a run, and holds {', '.join(taken)}, which a run would "
-            "replace. Nothing was written. Name a new folder."
+            f"{out} holds {', '.join(foreign)}, which no run wrote and this one would replace. "
+            "Nothing was written. Name a new folder."
         )
     for given in inputs:
         if any(given.resolve() == out.resolve() / name for name in taken):
@@ -41,7 +42,22 @@ def require_own_folder(out: Path, inputs: Iterable[Path] = ()) -> None:
             )
 
 
-def _is_a_runs(out: Path) -> bool:
-    """The cases' records still tell once a damaged manifest has been deleted."""
-    records = (read_record(path, Run) for path in out.glob("cases/*/*/run.json"))
-    return bool(read_record(out / MANIFEST_FILE, Manifest)) or any(records)
+def _not_written_by_us(out: Path, taken: list[str]) -> list[str]:
+    """A run's folder may be a working folder too, where the user has gone on saving files."""
+    # The cases' records still tell once a damaged manifest has been deleted.
+    has_run = any(read_record(path, Run) for path in out.glob("cases/*/*/run.json"))
+    if not (has_run or read_record(out / MANIFEST_FILE, Manifest)):
+        return taken
+    if not (has_run or RESULTS_FILE in taken):  # only planned, so it has no report
+        return [
+            name for name in taken if name.startswith(("results", "junit", "report", "metrics"))
+        ]
+    return [name for name in taken if name == "metrics.json" and not _are_our_metrics(out / name)]
+
+
+def _are_our_metrics(path: Path) -> bool:
+    """Few runs write this file, and many other programs do."""
+    try:
+        return all(name.endswith("_flops") for name in dict(json.loads(path.read_bytes())))
+    except (OSError, ValueError, TypeError, AttributeError):
+        return False

@@ -11,7 +11,7 @@ from pipeline.engine.running import run_task
 from pipeline.engine.task import CaseTask
 from pipeline.errors import MachineFault
 from pipeline.records.folder import CaseFolder
-from pipeline.records.runs import Run
+from pipeline.records.runs import Measurement, Run
 from pipeline.settings import PlannedCase, Settings
 
 
@@ -25,13 +25,13 @@ def changed_files(states: Iterable[tuple[str, str]]) -> list[str]:
 
 
 def deserves_retry(run: Run, lineup: Lineup) -> bool:
-    """What a kernel lacked, such as a package or memory, may be there by now."""
-    failed = {
-        each.backend
-        for each in run.measurements
-        if each.stopped == "build_failed" or each.may_be_machines
-    }
+    failed = {each.backend for each in run.measurements if _may_pass_later(each)}
     return bool(failed & {each.spec.name for each in lineup.ready})
+
+
+def _may_pass_later(record: Measurement) -> bool:
+    """What a kernel lacked, such as a package or memory, may be there by then."""
+    return record.stopped == "build_failed" or record.may_be_machines
 
 
 def require_tools(run: Run, lineup: Lineup) -> None:
@@ -67,7 +67,7 @@ def run_case(
         printed, files = worker.take_output(), worker.take_files()
     finished = {e.key for e in earlier.measurements if e.stopped is None} if earlier else set()
     for each in run.measurements:
-        if each.may_be_machines and each.key in finished:
+        if _may_pass_later(each) and each.key in finished:
             raise MachineFault(f"{each.backend}, whose earlier result is kept: {each.reason}")
     if printed:
         folder.path.mkdir(parents=True, exist_ok=True)

@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from pipeline.backends.base import PlanAgain
 from pipeline.backends.loaded_files import is_users_code
 from pipeline.backends.python_file import user_traceback
-from pipeline.engine.machine import machine_fault, may_be_machines
+from pipeline.engine.machine import as_full_disk, machine_fault, may_be_machines
 from pipeline.engine.process.activity import ActivityBoard
 from pipeline.errors import BuildFailed, KernelError, MachineFault, Unsupported, WrongOutput
-from pipeline.files import is_disk_full
 from pipeline.records.runs import Measurement
 
 # Our own backends may compile on first use, which timeout_s is not meant to limit.
@@ -30,10 +29,10 @@ def attempt(board: ActivityBoard, record: Measurement, step: str, limit_s: float
     board.post(record.key, step, limit_s)
     try:
         yield
-    except (Unsupported, Retired, PlanAgain, MachineFault):
+    except (Retired, PlanAgain, MachineFault):
         raise
-    except BuildFailed as error:
-        if error.__cause__:
+    except (Unsupported, BuildFailed) as error:
+        if error.__cause__ and step == "loading":  # an import may fail for want of memory
             _excuse(error.__cause__, record, step)
         raise
     except NotImplementedError as error:
@@ -56,8 +55,8 @@ def attempt(board: ActivityBoard, record: Measurement, step: str, limit_s: float
 
 def _excuse(error: BaseException, record: Measurement, step: str) -> None:
     """Raises what is the machine's fault. A user's kernel may itself have asked for too much."""
-    if is_disk_full(error):  # such as under a compiler's cache
-        raise error from None
+    if full := as_full_disk(error):  # such as under a compiler's cache
+        raise full from None
     if may_be_machines(error):
         frames = traceback.walk_tb(error.__traceback__)
         if not any(is_users_code(frame.f_code.co_filename) for frame, _ in frames):
