@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import pipeline
+from pipeline.backends import scope
 from pipeline.compiler.sources import source_digest
 from pipeline.stages.run import changed_files
 
@@ -68,6 +69,18 @@ def test_old_and_new_each_run_their_own_helper(tmp_path, way, lazily):
     assert statuses(pair) == ["ok", "wrong"]
     assert sys.path == path
     assert not {"tiles", "parts", "inner", "loose", "deep"} & (sys.modules.keys() - modules)
+
+
+def test_a_shared_module_passes_no_helper_from_old_to_new(tmp_path, monkeypatch):
+    monkeypatch.setattr(scope, "_edited_packages", set)  # as in a worker
+    monkeypatch.syspath_prepend(
+        Path(write(tmp_path / "lib/common.py", "from tiles import *")).parent
+    )
+    text = "import tiles\nfrom common import FACTOR\ndef gemm(a, b, d):\n" + MULTIPLIES
+    for name, factor in ("old", 1), ("new", 2):
+        write(tmp_path / name / "tiles.py", f"FACTOR = {factor}")
+    pair = [write(tmp_path / name / "gemm.py", text) for name in ("old", "new")]
+    assert statuses(pair) == ["ok", "wrong"]
 
 
 @pytest.fixture

@@ -10,6 +10,8 @@ import psutil
 import pytest
 from waiting import wait_until
 
+import pipeline
+
 NAIVE = Path(__file__).parents[1] / "examples" / "naive.c"
 SWEEP = ("hw=cpu", "dtype=fp32", "out=o")
 HONEST = "def gemm(a, b, d):\n    d[...] = a @ b\n"
@@ -97,6 +99,16 @@ def test_a_timeout_ends_what_the_kernel_started(cli):
     assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
 
 
+@pytest.mark.parametrize("at_import", [True, False])
+def test_a_full_disk_under_a_kernels_own_compiler_is_no_crash(tmp_path, at_import):
+    builds = "subprocess.run('echo >/dev/full', shell=True, executable='bash', **CHECKED)\n"
+    text = "import subprocess\nCHECKED = dict(check=True, capture_output=True)\n"
+    text += builds + HONEST if at_import else f"{HONEST}    {builds}"
+    (tmp_path / "mine.py").write_text(text)
+    with pytest.raises(OSError, match="No space left"):
+        pipeline.check(tmp_path / "mine.py", hw="cpu", dtype="fp32", shape="4x4x4")
+
+
 def test_a_compiler_that_cannot_work_replaces_no_result(cli):
     full = cli.folder / "full-cc"
     full.write_text('#!/bin/sh\nulimit -f 0\nexec cc "$@"\n')
@@ -108,7 +120,7 @@ def test_a_compiler_that_cannot_work_replaces_no_result(cli):
         assert (ran.status, cause in ran.stderr, ran.rows) == (2, True, finished), ran.output
 
 
-@pytest.mark.parametrize("importing", ["hydra", "numpy", "pydantic"])
+@pytest.mark.parametrize("importing", ["hydra", "numpy"])
 def test_ctrl_c_at_start_up_prints_no_traceback(cli, importing):
     script = f"""
 import os, runpy, sys

@@ -6,6 +6,7 @@ code runs. Installed packages, and what is found through PYTHONPATH, are shared.
 """
 
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -120,16 +121,16 @@ class _OwnModules:
             new = sys.modules.keys() - outer_modules.keys() if has_imported else set(self._modules)
             tops = [name for name in new - self._names if "." not in name]
             self._names |= {name for name in tops if self._is_own(name, outer_path)}
+            self._names |= self._dependents(set(tops) - self._names)
             self._modules = self._take_out(new)
             sys.path[:] = outer_path
             sys.modules.update(hidden)
 
     def _add_folder(self, folder: str) -> None:
         self._folders.add(folder)
-        for place in [
-            each for each in sys.path_importer_cache if f"{each}/".startswith(f"{folder}/")
-        ]:
-            del sys.path_importer_cache[place]  # its listing may lack a file that was just saved
+        for place in list(sys.path_importer_cache):
+            if f"{place}/".startswith(f"{folder}/"):  # its listing may lack a file just saved
+                del sys.path_importer_cache[place]
         with suppress(OSError):
             self._offered |= {name.partition(".")[0] for name in os.listdir(folder)}
 
@@ -150,6 +151,17 @@ class _OwnModules:
             return any(map(is_users_code, places))
         is_shared = any(os.path.dirname(place) in shared_path for place in places)
         return self._holds(places) and not (is_shared and _with_compiled_parts({name}))
+
+    def _dependents(self, imported: set[str]) -> set[str]:
+        """A shared package that has imported one of its modules would pass that on to the next."""
+        if not (users := {name for name in imported if any(map(is_users_code, _places(name)))}):
+            return set()
+        users -= _with_compiled_parts(users)
+        own = "|".join(map(re.escape, self._names)).encode()
+        statement = re.compile(rb"\b(import|from)\b.*\b(%b)\b" % own)
+        files = filter(os.path.isfile, map(_file, _parts(users)))
+        is_bound = own and any(statement.search(Path(file).read_bytes()) for file in files)
+        return users if is_bound else set()
 
     def _holds(self, places: list[str]) -> bool:
         return any(os.path.dirname(os.path.abspath(place)) in self._folders for place in places)
