@@ -161,10 +161,12 @@ def test_every_file_that_was_loaded_is_on_record_even_after_a_crash(cli):
     helpers = ["package/inner.py", "package/parts/sub.py", "data/tuned.txt", "run/tiles.py"]
     helpers += ["shared/far.py", "k/far.py", "k/fatal.py", "k/by_hand.h"]
     for helper in helpers:
-        write(cli.folder / helper, "FACTOR = 2")
+        write(cli.folder / helper, "EDITED = FACTOR = 1")
     assert changed_files(loaded.items()) == sorted(str(cli.folder / each) for each in helpers)
     again = cli(*command, env=path)
-    assert [row["status"] for row in again.rows] == ["ok", *["wrong"] * 5, "ok"]
+    assert [row["status"] for row in again.rows] == ["ok"] * 7
+    builds = [(old["build"], new["build"]) for old, new in zip(first.rows, again.rows, strict=True)]
+    assert all(old != new for old, new in builds[1:])
 
 
 def test_a_file_saved_during_a_run_is_judged_under_its_new_digest(cli):

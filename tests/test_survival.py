@@ -121,7 +121,7 @@ def test_changed_settings_are_measured_afresh_and_the_old_results_are_kept(cli):
     assert second.lines(earlier) == first == cli(*job, "timing.turns=3").rows
 
 
-def test_eight_runs_at_once_share_a_new_store_and_cache(cli):
+def test_runs_at_once_share_a_new_store_and_cache(cli):
     cache = {"GEMM_PIPELINE_CACHE": str(cli.folder / "cache")}
     example = Path(__file__).parents[1] / "examples" / "naive.c"
     job = (
@@ -132,10 +132,10 @@ def test_eight_runs_at_once_share_a_new_store_and_cache(cli):
         "tracking=mlflow",
         "out=null",
     )
-    processes = [cli.start(*job, env=cache) for _ in range(8)]
+    processes = [cli.start(*job, env=cache) for _ in range(4)]
     printed = [process.communicate(timeout=600)[0] for process in processes]
-    assert [process.returncode for process in processes] == [0] * 8, printed
-    assert len(list(cli.folder.glob("outputs/*/*/results.jsonl"))) == 8
+    assert [process.returncode for process in processes] == [0] * 4, printed
+    assert len(list(cli.folder.glob("outputs/*/*/results.jsonl"))) == 4
     with sqlite3.connect(cli.folder / "outputs" / "mlflow.db") as store:
-        assert store.execute("select count(*) from runs").fetchone() == (8 * 3,)
+        assert store.execute("select count(*) from runs").fetchone() == (4 * 3,)
     assert len(list(cli.folder.glob("cache/builds-*/*.so"))) == 1

@@ -46,7 +46,7 @@ def _not_written_by_us(out: Path, taken: list[str]) -> list[str]:
     """A run's folder may be a working folder too, where the user has gone on saving files."""
     # The cases' records still tell once a damaged manifest has been deleted.
     has_run = any(read_record(path, Run) for path in out.glob("cases/*/*/run.json"))
-    if not (has_run or read_record(out / MANIFEST_FILE, Manifest)):
+    if not has_run and read_record(out / MANIFEST_FILE, Manifest) is None:
         return taken
     if not (has_run or RESULTS_FILE in taken):  # only planned, so it has no report
         return [
