@@ -160,6 +160,7 @@ def test_mlflow_lists_the_sweep_compares_its_results_and_shows_the_page(page, ru
     # MLflow's assistant panel would have the server look for language models on this machine.
     page.route("**/mlflow/assistant/**", lambda route: route.abort())
     page.goto(runs_link)
+    expect(page.get_by_role("gridcell", name="160", exact=True)).to_be_visible()  # its total time
     page.get_by_role("link", name=": sweep h100 bf16 4096x4096x4096").click()
     compare_link = page.get_by_role("link", name="Compare 2 results").get_attribute("href")
 

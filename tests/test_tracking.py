@@ -12,12 +12,20 @@ from pathlib import Path
 
 import pytest
 from report_rows import SWEEP, everything, race, result, wrong
+from rich.console import Console
 
+from pipeline.cli.composer import Composer
+from pipeline.cli.jobs import plan_jobs
 from pipeline.errors import UsageError
 from pipeline.records.results import write_results
+from pipeline.reporting.compare.verdicts import CompareSettings
 from pipeline.reporting.export import write_all
+from pipeline.reporting.mlflow.attaching import attach_comparison
 from pipeline.reporting.mlflow.publishing import publish
 from pipeline.reporting.mlflow.store import Store
+from pipeline.stages.compare import compare
+from pipeline.stages.history import read_history
+from pipeline.stages.plan import plan
 
 CUBE = (4096, 4096, 4096)
 
@@ -75,6 +83,52 @@ def test_a_sweep_is_a_parent_with_a_child_for_each_result(folder):
     failed = by_name["last_row qkv 2048x6144x4096 bf16 nt"]
     assert (failed["status"], failed["tags"]["status"]) == ("FAILED", "wrong")
     assert "tflops" not in failed["metrics"]
+
+
+def test_sweeps_are_named_by_folder_carry_their_settings_and_can_be_read_back(folder):
+    def published(out, time_us, *overrides):
+        composer, given = Composer(None), ["hw=cpu", "shape=8x8x8", *overrides]
+        out.mkdir(parents=True, exist_ok=True)
+        manifest = plan(
+            out, plan_jobs(composer, composer.expand(given, False), None)[0], given, False, []
+        )
+        rows = race(CUBE, 200, time_us, calls=2)
+        write_results(out, rows)
+        sweep = replace(SWEEP, id=manifest.id, created=f"2026-01-05T09:{time_us // 10}:00+00:00")
+        publish(out, rows, sweep, None, "gemm")
+
+    monday, friday = folder / "monday", folder / "friday"
+    published(monday, 100)
+    published(friday, 140, "tune.search=exhaustive")
+    published(friday, 150, "tune.search=first")
+    assert compare(monday, friday, CompareSettings(), Console(quiet=True))
+    assert "run/friday" in attach_comparison(friday, None)
+    for text in (friday / f"comparison.{kind}" for kind in ("md", "html")):
+        for words in (
+            "tune.search: heuristic → first",
+            "shape=8x8x8 tune.search=first",
+            "2026-01-05",
+        ):
+            assert words in text.read_text()
+
+    sweeps = [run for run in stored() if "results" in run["metrics"]]
+    assert [
+        (run["name"].split(":")[0], run["params"]["tune.search"], run["metrics"]["total_time_us"])
+        for run in sweeps
+    ] == [("run/monday", "heuristic", 200), ("run/friday", "first", 300)]
+    assert (
+        sweeps[1]["tags"]["comparison"] == "regression" and "comparison.html" in sweeps[1]["files"]
+    )
+
+    shutil.rmtree(folder)
+    history = read_history(["mlflow:gemm"], CompareSettings())
+    (shift,) = (shift for trend in history.trends for shift in trend.shifts)
+    assert (shift.first.run.name, shift.changed) == (
+        str(friday),
+        {"tune.search": ("heuristic", "first")},
+    )
+    with pytest.raises(UsageError, match=r"no experiment gem, but .*gemm"):
+        read_history(["mlflow:gem"], CompareSettings())
 
 
 def test_publishing_again_or_from_a_copy_adds_nothing(folder):

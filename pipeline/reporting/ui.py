@@ -46,9 +46,10 @@ def _latest_runs(store: Store) -> str:
         client = store.connect()  # before the server does, which would migrate any store
         experiments = [each.experiment_id for each in every(client.search_experiments)]
         latest = client.search_runs(experiments, max_results=1)
+        found = client.get_experiment(latest[0].info.experiment_id if latest else "0")
     except Exception as error:  # MLflow passes on the errors of every driver beneath it
         raise UsageError(without_password(f"Cannot open {store.uri}: {error}")) from error
-    return runs_path(latest[0].info.experiment_id if latest else "0")
+    return runs_path(found.experiment_id, found.tags)
 
 
 def main() -> int:

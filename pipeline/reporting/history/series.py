@@ -9,6 +9,7 @@ from pipeline.records.results import Result, Status
 from pipeline.reporting.compare.matching import subject
 from pipeline.reporting.compare.own_time import own_level, pace_kind
 from pipeline.reporting.compare.recorded import RecordedRun
+from pipeline.reporting.model.disturbance import is_disturbed
 from pipeline.reporting.model.labels import environment_of, grouped, unit
 
 # These tell series apart only where one run has the same result in several of their values.
@@ -23,6 +24,7 @@ class Point:
     run: RecordedRun  # without its rows
     status: Status
     time_us: float | None
+    is_disturbed: bool
     own_level: float | None
     pace_kind: Hashable
     traits: tuple[str, ...]
@@ -48,10 +50,8 @@ def collect(runs: Iterable[RecordedRun]) -> tuple[list[RecordedRun], list[Series
                 continue
             key: Hashable = subject(row), row.init, row.timing, row.device or row.hw
             traits, facts = (shared.setdefault(each, each) for each in (_traits(row), _facts(row)))
-            level = own_level(row) if row.time_us else None
-            points[key].append(
-                Point(run, row.status, row.time_us, level, pace_kind(row), traits, facts)
-            )
+            load = is_disturbed(row), own_level(row) if row.time_us else None, pace_kind(row)
+            points[key].append(Point(run, row.status, row.time_us, *load, traits, facts))
             examples[key, traits] = row
     kept.sort(key=lambda run: run.order)
     places = {id(run): place for place, run in enumerate(kept)}

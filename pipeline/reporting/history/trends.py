@@ -11,7 +11,7 @@ import numpy as np
 from pipeline.records.results import FAILED
 from pipeline.reporting.compare.differences import Differences, differences
 from pipeline.reporting.compare.recorded import RecordedRun
-from pipeline.reporting.compare.significance import OWN_CPU_DRIFT, usual_drift
+from pipeline.reporting.compare.significance import usual_drift
 from pipeline.reporting.compare.verdicts import CompareSettings
 from pipeline.reporting.history.series import Point, Series, collect
 from pipeline.reporting.history.steps import Move, Sensitivity, Stretch, find_moves, sensitivity
@@ -90,12 +90,18 @@ def _measured(series: Series, entry: NamedResult, settings: CompareSettings) -> 
 
 
 def _add_moves(trend: Trend, shared: Sensitivity, settings: CompareSettings) -> None:
-    drift = settings.drift
-    if drift is None:
-        drift = OWN_CPU_DRIFT if trend.is_net else usual_drift(trend.entry.row)
+    drift = usual_drift(trend.entry.row) if settings.drift is None else settings.drift
     stretches, moves = find_moves(trend.levels, shared, *np.log1p([settings.min_effect, drift]))
     trend.stretches.extend(stretches)
-    trend.shifts.extend(_shift(move, trend.timed) for move in moves)
+    believed = (move for move in moves if trend.is_net or not _may_be_load(move, trend.timed))
+    trend.shifts.extend(_shift(move, trend.timed) for move in believed)
+
+
+def _may_be_load(move: Move, timed: list[Point]) -> bool:
+    """A few runs that waited for cores show nothing. Many show in the noise what waiting does."""
+    slower = timed[move.start : move.stop] if move.after > move.before else timed[: move.start]
+    is_short = min(move.start, move.stop - move.start) < CONFIRMING_RUNS
+    return is_short and any(point.is_disturbed for point in slower[-CONFIRMING_RUNS:])
 
 
 def _shift(move: Move, timed: list[Point]) -> Shift:

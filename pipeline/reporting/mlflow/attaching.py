@@ -8,7 +8,8 @@ from pipeline.reporting import wording
 from pipeline.reporting.compare.report import FILES
 from pipeline.reporting.mlflow.moving import every
 from pipeline.reporting.mlflow.runs import SWEEP_TAG
-from pipeline.reporting.mlflow.store import SWEEPS_ONLY, Store, without_password
+from pipeline.reporting.mlflow.store import Store, without_password
+from pipeline.reporting.mlflow.views import SWEEPS_ONLY
 
 
 def attach_comparison(folder: Path, uri: str | None) -> str | None:

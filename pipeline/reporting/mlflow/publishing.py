@@ -18,6 +18,7 @@ from pipeline.reporting import wording
 from pipeline.reporting.mlflow.moving import EXPERIMENT_TAGS, PARENT_TAG, every
 from pipeline.reporting.mlflow.runs import ROW_TAG, SWEEP_TAG, Run, child_runs, parent_run
 from pipeline.reporting.mlflow.store import DEFAULT_DATABASE, Store, runs_path, without_password
+from pipeline.reporting.mlflow.views import VIEW_TAGS
 from pipeline.reporting.model.labels import grouped
 
 DESCRIPTION_TAG = "mlflow.note.content"
@@ -31,9 +32,9 @@ def publish(folder: Path, rows: list[Row], sweep: Sweep, uri: str | None, experi
     try:
         store = Store.at(uri)
         client = store.connect()
-        experiment_id = _experiment_id(client, store, experiment)
+        found = _experiment(client, store, experiment)
         with FileLock(folder / ".publish.lock"):
-            _Mirror(client, experiment_id).publish(folder, rows, sweep)
+            _Mirror(client, found.experiment_id).publish(folder, rows, sweep)
     except Exception as error:  # MLflow passes on the errors of every driver beneath it
         cause = wording.one_line(str(error) or type(error).__name__).rstrip(".")
         place = f" at {store.uri}" if store else ""
@@ -44,30 +45,31 @@ def publish(folder: Path, rows: list[Row], sweep: Sweep, uri: str | None, experi
                 f"python -m pipeline stage=report {shlex.quote(f'out={folder}')}"
             )
         ) from error
-    return without_password(f"MLflow: {_where(store, experiment_id)}")
+    return without_password(f"MLflow: {_where(store, found)}")
 
 
-def _where(store: Store, experiment_id: str) -> str:
+def _where(store: Store, experiment: Any) -> str:
     if store.uri.startswith(("http://", "https://")):
-        return store.uri.rstrip("/") + runs_path(experiment_id)
+        return store.uri.rstrip("/") + runs_path(experiment.experiment_id, experiment.tags)
     if store.database == DEFAULT_DATABASE.absolute():
         return f"{DEFAULT_DATABASE}; open it with `make ui` or `python -m pipeline.reporting.ui`"
     return f"open it with `python -m pipeline.reporting.ui --uri {shlex.quote(store.uri)}`"
 
 
-def _experiment_id(client: Any, store: Store, name: str) -> str:
+def _experiment(client: Any, store: Store, name: str) -> Any:
     from mlflow.exceptions import MlflowException
 
     if not (found := client.get_experiment_by_name(name)):
         try:
-            return client.create_experiment(name, store.artifact_root, EXPERIMENT_TAGS)
+            tags = EXPERIMENT_TAGS | VIEW_TAGS
+            return client.get_experiment(client.create_experiment(name, store.artifact_root, tags))
         except MlflowException:
             # Another run may have made it meanwhile.
             if not (found := client.get_experiment_by_name(name)):
                 raise
     if found.lifecycle_stage != "active":
         raise UsageError(f"the experiment {name} is deleted; restore it, or name another")
-    return found.experiment_id
+    return found
 
 
 class _Mirror:

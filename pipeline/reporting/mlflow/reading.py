@@ -13,7 +13,8 @@ from pipeline.reporting import wording
 from pipeline.reporting.compare.recorded import RecordedRun, read_run
 from pipeline.reporting.mlflow.moving import every
 from pipeline.reporting.mlflow.runs import CASE_PARAMS
-from pipeline.reporting.mlflow.store import SWEEPS_ONLY, Store, without_password
+from pipeline.reporting.mlflow.store import Store, without_password
+from pipeline.reporting.mlflow.views import SWEEPS_ONLY
 
 
 def read_experiment(uri: str | None, name: str, notes: list[str]) -> Iterator[RecordedRun]:

@@ -4,26 +4,23 @@ import gc
 import logging
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, unquote, urlencode, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
 
 from pipeline.errors import UsageError
 from pipeline.reporting.mlflow import moving, schema
+from pipeline.reporting.mlflow.views import sweeps_query
 
 if TYPE_CHECKING:
     from sqlalchemy import URL
 
 DEFAULT_DATABASE = Path("outputs/mlflow.db")
 DATABASE_SERVERS = ("postgresql", "mysql", "mssql")
-SWEEPS_ONLY = "metrics.results > 0"
-SWEEP_COLUMNS = (
-    *("metrics.`total_time_us`", "metrics.`results`", "metrics.`results_failed`"),
-    *("params.`hw`", "params.`dtype`", "params.`backend`", "tags.`comparison`"),
-)
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
 DEFAULT_SETTINGS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
@@ -92,14 +89,10 @@ def without_password(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]+@", "", text)
 
 
-def runs_path(experiment_id: str) -> str:
-    """An experiment's own link shows no runs, and in its whole list results crowd out sweeps."""
-    view = {
-        "workflowType": "machine_learning",
-        "searchFilter": SWEEPS_ONLY,
-        "selectedColumns": ",".join(SWEEP_COLUMNS),
-    }
-    return f"/#/experiments/{experiment_id}/runs?{urlencode(view, quote_via=quote)}"
+def runs_path(experiment_id: str, tags: Collection[str] = ()) -> str:
+    """An experiment's own link opens an overview that shows no runs."""
+    query = f"workflowType=machine_learning&{sweeps_query(tags)}"
+    return f"/#/experiments/{experiment_id}/runs?{query}"
 
 
 def _dialect(uri: str) -> str:
