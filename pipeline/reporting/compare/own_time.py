@@ -5,6 +5,7 @@ Levels and shifts are logarithms. docs/reference/compare.md explains the method.
 
 import math
 from dataclasses import dataclass
+from statistics import median
 
 import numpy as np
 
@@ -30,9 +31,8 @@ def own_level(row: Result) -> float | None:
     """Its time, less waits, over the pace. It compares only with levels of the same `pace_kind`."""
     if not waits_are_known(row):
         return None
-    levels, paces = _samples(row)
-    level = np.median(levels - USUAL_RESPONSE * paces)
-    return float(level + math.log((row.time_us or math.nan) / np.median(row.samples_us)))
+    level = median(each - USUAL_RESPONSE * pace for each, pace in zip(*_samples(row), strict=True))
+    return level + math.log((row.time_us or math.nan) / median(row.samples_us))
 
 
 def pace_kind(row: Result) -> tuple[str, str | None]:
@@ -66,17 +66,15 @@ def _is_metered(row: Result) -> bool:
 
 
 def waits_are_known(row: Result) -> bool:
-    known = sum(share is not None for share in row.samples_waited)
+    known = len(row.samples_waited) - row.samples_waited.count(None)
     return _is_metered(row) and known >= TRUSTED_SHARE * len(row.samples_us)
 
 
-def _samples(row: Result) -> tuple[np.ndarray, np.ndarray]:
+def _samples(row: Result) -> tuple[list[float], list[float]]:
     """The levels and paces of the samples whose waits are known; failing that, upper bounds."""
-    waited = np.array(row.samples_waited, float)
-    known = ~np.isnan(waited)
-    kept = np.flatnonzero(known | (known.sum() < FEWEST_SAMPLES))
+    samples = list(zip(row.samples_us, row.samples_waited, row.samples_pace_us, strict=True))
+    known = [sample for sample in samples if sample[1] is not None]
+    kept = known if len(known) >= FEWEST_SAMPLES else samples
     kept = kept[:: math.ceil(len(kept) / MOST_SAMPLES)]
-    running = np.clip(1 - np.nan_to_num(waited[kept]), 1e-4, 1)
-    return np.log(np.take(row.samples_us, kept) * running), np.log(
-        np.take(row.samples_pace_us, kept)
-    )
+    levels = [math.log(time_us * max(1 - (waited or 0), 1e-4)) for time_us, waited, _ in kept]
+    return levels, [math.log(pace_us) for _, _, pace_us in kept]

@@ -112,6 +112,8 @@ def _runs_under(path: Path, notes: list[str], depth: int = 0) -> Iterator[Path]:
 def _unmerged(run: RecordedRun) -> list[RecordedRun]:
     """Merged hosts are one run. Merged nights, which repeat a result on a device, are several."""
     folders = sorted(Path(run.name).glob(f"{MERGED_FOLDER}/*/{RESULTS_FILE}"))
+    if not folders:
+        return [run]
     parts = [RecordedRun(str(path.parent), read_results(path.parent)) for path in folders]
     merged = {row.id for part in parts for row in part.rows}
     if own := [row for row in run.rows if row.id not in merged]:

@@ -97,13 +97,7 @@ def find_moves(
     """`least` is the smallest move that counts, and `drift` how far two single runs may differ."""
     noise = max(_noise(levels), shared.noise)
     cleaned = _without_outliers(levels, noise, shared.shortest)
-    stretches = _partition(cleaned, (shared.z * noise) ** 2)
-    while stretches[1:] and shared.is_outlier(
-        stretches[-1], stretches[-1].first - stretches[-2].last
-    ):
-        stretches.pop()
-    while stretches[1:] and shared.is_outlier(stretches[0], stretches[1].first - stretches[0].last):
-        stretches.pop(0)
+    stretches = _lasting(_partition(cleaned, (shared.z * noise) ** 2), shared)
 
     def counts(size: float, one: Stretch, other: Stretch) -> bool:
         chance = shared.z * noise * math.sqrt(1 / one.weight + 1 / other.weight)
@@ -125,6 +119,23 @@ def find_moves(
             moves.append(Move("step", stretch.start, stretch.stop, tail.last, stretch.first))
             plateau = [stretch]
     return stretches, moves
+
+
+def _lasting(stretches: list[Stretch], shared: Sensitivity) -> list[Stretch]:
+    """Without the outliers that a running median misses: at the ends, and close to one another."""
+    spikes = [
+        middle
+        for before, middle, after in zip(stretches, stretches[1:], stretches[2:], strict=False)
+        if middle.runs < shared.shortest
+        and (middle.first - before.last) * (after.first - middle.last) < 0
+        and min(before.runs, after.runs) >= middle.runs
+    ]
+    kept = [each for each in stretches if each not in spikes]
+    while kept[1:] and shared.is_outlier(kept[-1], kept[-1].first - kept[-2].last):
+        kept.pop()
+    while kept[1:] and shared.is_outlier(kept[0], kept[1].first - kept[0].last):
+        kept.pop(0)
+    return kept
 
 
 def _noise(levels: np.ndarray) -> float:
