@@ -1,5 +1,5 @@
-/* The entry points of abi.h on a CPU. A variant is an instruction set. Threads draw tiles from one
- * counter and share nothing else, so they never wait for each other until the end. */
+/* The entry points of abi.h on a CPU. A variant is an instruction set or a dot unit. Threads draw
+ * tiles from one counter and share nothing else, so none waits until the end. */
 #include <stdatomic.h>
 
 #include "abi_text.h"
@@ -14,6 +14,12 @@ static const instruction_set* const INSTRUCTION_SETS[] = {
     &AVX512, &AVX2,
 #endif
     &PORTABLE, NULL};
+
+static const dot_unit* const DOT_UNITS[] = {
+#ifdef HAS_DOT_UNITS
+    &AMX_BF16, &AMX_INT8, &AVX512_BF16, &AVX512_VNNI,
+#endif
+    NULL};
 
 typedef struct {
     const gemm_problem* problem;
@@ -139,11 +145,24 @@ static int check_support(const gemm_problem* problem, gemm_text reply) {
     return GEMM_OK;
 }
 
+/* Block scales would have to be applied to the codes, which a dot unit takes as they are. */
+static bool can_use(const dot_unit* unit, const gemm_problem* problem) {
+    const gemm_tensor* tensors = problem->tensors;
+    return tensors[GEMM_A].format == unit->format && tensors[GEMM_B].format == unit->format &&
+           tensors[GEMM_SCALE_A].format == GEMM_ABSENT &&
+           tensors[GEMM_SCALE_B].format == GEMM_ABSENT &&
+           problem->accumulator == (unit->format == GEMM_INT8 ? GEMM_INT32 : GEMM_FP32) &&
+           unit->is_available();
+}
+
 int gemm_variants(const gemm_problem* problem, const char* options, gemm_text reply) {
     const int status = check_support(problem, reply);
     if (status != GEMM_OK) return status;
     /* Beside wider vectors, portable never wins, and takes the longest to time. */
     const bool lists_all = gemm_option_is(options, "search", "exhaustive");
+    for (const dot_unit* const* each = DOT_UNITS; *each; ++each)
+        if (can_use(*each, problem) && (lists_all || strcmp((*each)->name, "avx512_vnni") == 0))
+            gemm_append_line(reply, (*each)->name);
     for (const instruction_set* const* each = INSTRUCTION_SETS; *each; ++each)
         if ((*each)->is_available() && (*each != &PORTABLE || lists_all || !reply.text[0]))
             gemm_append_line(reply, (*each)->name);
@@ -162,12 +181,23 @@ int gemm_plan(const gemm_problem* problem, const char* options, const char* vari
               gemm_planned* planned, gemm_text reply) {
     const int status = check_support(problem, reply);
     if (status != GEMM_OK) return status;
-    const instruction_set* const* chosen = INSTRUCTION_SETS;
-    while (*chosen && strcmp((*chosen)->name, variant) != 0) ++chosen;
-    if (!*chosen || !(*chosen)->is_available())
+    const instruction_set* instructions = NULL;
+    const arithmetic* reals = NULL;
+    for (const instruction_set* const* each = INSTRUCTION_SETS; *each; ++each)
+        if (strcmp((*each)->name, variant) == 0 && (*each)->is_available()) {
+            instructions = *each;
+            reals = problem->accumulator == GEMM_FP64 ? &(*each)->fp64 : &(*each)->fp32;
+        }
+    for (const dot_unit* const* each = DOT_UNITS; *each; ++each)
+        if (strcmp((*each)->name, variant) == 0 && can_use(*each, problem)) {
+            instructions = INSTRUCTION_SETS[0];
+            reals = &(*each)->routines;
+        }
+    if (!reals)
         return gemm_reply(reply, GEMM_UNSUPPORTED,
-                          "native has no variant '%s' on this processor; it has avx512 and avx2 "
-                          "where the processor does, and portable",
+                          "native has no variant '%s' for this problem on this processor; it has "
+                          "portable and, where the processor does, avx512, avx2, amx (bf16 and "
+                          "int8), avx512_bf16 and avx512_vnni (int8)",
                           variant);
     const int64_t threads = gemm_option_integer(options, "threads", 0);
     if (threads < 0 || threads > MOST_THREADS)
@@ -179,7 +209,7 @@ int gemm_plan(const gemm_problem* problem, const char* options, const char* vari
     if (!native) return gemm_reply(reply, GEMM_FAILED, "out of memory");
     native->problem = problem;
     const int most_threads = threads ? threads : smaller(available_cpus(), MOST_THREADS);
-    native->plan = make_schedule(problem, *chosen, most_threads);
+    native->plan = make_schedule(problem, instructions, reals, most_threads);
     if (!pool_retain(native->plan.threads)) {
         gemm_reply(reply, GEMM_FAILED, "could not start %d threads", native->plan.threads);
         free(native);
@@ -191,6 +221,8 @@ int gemm_plan(const gemm_problem* problem, const char* options, const char* vari
     planned->plan = native;
     planned->workspace_bytes = native->plan.threads * native->plan.thread_bytes + CACHE_LINE_BYTES;
     planned->precision.block = 0;
+    if (reals->packed_bytes == 2) /* the bf16 instructions know no subnormals */
+        planned->precision.flush_inputs = planned->precision.flush_outputs = 1;
     if (problem->fast_accumulation) {
         planned->precision.accumulator_bits = 24;
         planned->precision.alignment_bits = 23;

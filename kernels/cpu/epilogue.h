@@ -46,6 +46,10 @@ TARGET static void finish(const epilogue* with, int64_t line, int64_t step, int6
         encode_fp32(sums, count, &with->d, d_offset);
         return;
     }
+    if (plain && with->sums_format == GEMM_INT32 && with->d.format == GEMM_INT32) {
+        memcpy((int32_t*)with->d.data + d_offset, sums, count * sizeof(int32_t));
+        return;
+    }
     const matrix raw = {.data = (void*)sums, .format = with->sums_format};
     const int64_t c_offset = offset_of(&with->c, line, step);
     const int64_t bias_offset = offset_of(&with->bias, line, step);

@@ -4,7 +4,8 @@
  * the rows of A, or the columns of B. A micro-kernel broadcasts elements of the left lines and
  * keeps the right lines across the lanes of its vectors. Either of A and B can be on the left.
  *
- * All arithmetic is in one `real` type, fp32 or fp64. Other formats are decoded while packing.
+ * Arithmetic is in one `real` type, fp32 or fp64, and other formats are decoded while packing. Only
+ * a dot unit multiplies bf16 or int8 as it is.
  */
 #ifndef GEMM_CPU_NATIVE_H
 #define GEMM_CPU_NATIVE_H
@@ -18,7 +19,7 @@ enum {
     STEP_BYTES = 2048, /* the most of a line that one step along K takes */
     /* The extra cache line spreads a strip's lines over the sets of the L1 cache. */
     LINE_PITCH_BYTES = STEP_BYTES + CACHE_LINE_BYTES,
-    BAND_LINES = 48, /* left lines that are transposed or finished together: whole strips */
+    BAND_LINES = 96, /* left lines that are transposed or finished together: whole strips */
     MOST_BLOCK_LINES = 1024,
     MOST_UNPACKED_LINES = 4, /* left lines, for the right operand to go unpacked: within a strip */
 };
@@ -93,6 +94,7 @@ static inline lookahead runs_from(const operand* of, int64_t line, int64_t step)
 typedef struct {
     const void *left, *right;
     int64_t left_lines, right_lines, steps;
+    int64_t left_pitch_bytes; /* LINE_PITCH_BYTES, unless they are read in place */
     void* sums; /* row-major, a row for each left line */
     int64_t sums_pitch;
     bool adds;    /* to the sums of earlier steps */
@@ -111,7 +113,18 @@ typedef struct {
     /* Reads a block of the right operand where it lies, and not from `product`. */
     void (*multiply_unpacked)(const strip_product* product, const operand* right, patch block,
                               void* scratch);
+    int packed_bytes;         /* of an operand's element */
+    bool reads_left_in_place; /* whole strips of whole cache lines need no packing */
 } arithmetic;
+
+/* Instructions that add short dot products of bf16 or int8 to 32-bit sums. Its arithmetic has no
+ * multiply_unpacked, and AVX512 does the epilogue. */
+typedef struct {
+    const char* name;
+    int format;
+    bool (*is_available)(void);
+    arithmetic routines;
+} dot_unit;
 
 typedef struct {
     const char* name;
@@ -126,6 +139,11 @@ typedef struct {
 extern const instruction_set PORTABLE;
 #ifdef __x86_64__
 extern const instruction_set AVX2, AVX512;
+/* Older compilers do not know these instructions. */
+#if __GNUC__ >= 11 || __clang_major__ >= 12
+#define HAS_DOT_UNITS
+extern const dot_unit AMX_BF16, AMX_INT8, AVX512_BF16, AVX512_VNNI;
+#endif
 #endif
 
 /* Pitches count reals. */
@@ -138,6 +156,7 @@ typedef struct {
     const arithmetic* reals;
     bool a_is_left;
     bool packs_right;
+    bool packs_nothing; /* both operands are reals, and the left one is read in place too */
     int threads;
     int64_t tile_rows, tile_cols, tiles;
     int64_t steps;       /* along K at a time */
@@ -147,7 +166,7 @@ typedef struct {
 } schedule;
 
 schedule make_schedule(const gemm_problem* problem, const instruction_set* instructions,
-                       int threads);
+                       const arithmetic* reals, int threads);
 
 typedef struct {
     operand left, right;

@@ -21,7 +21,7 @@ enum {
     RUNS_AHEAD = 4,  /* between the one fetched and the one decoded */
     SUMMED_RUNS = 8, /* read side by side, when not packed */
     /* Where it is: */
-    DOT_LINES = 4, /* read side by side, when not packed */
+    DOT_LINES = 8, /* read side by side, when not packed */
 };
 
 _Static_assert(BAND_LINES % STRIP_LINES == 0 && STRIP_LINES % 3 == 0, "bands hold whole strips");
@@ -68,7 +68,7 @@ INLINE void fetch_run(const matrix* from, int64_t offset, int64_t count) {
 #define TILE_OF(real) sizeof(real), STRIP_LINES, 2 * VECTOR_BYTES / sizeof(real)
 #define ROUTINES                                                                       \
     .fp32 = {TILE_OF(float), pack_lines_fp32, pack_panels_fp32, multiply_panels_fp32,  \
-             multiply_unpacked_fp32},                                                  \
+             multiply_unpacked_fp32, sizeof(float)},                                   \
     .fp64 = {TILE_OF(double), pack_lines_fp64, pack_panels_fp64, multiply_panels_fp64, \
-             multiply_unpacked_fp64},                                                  \
+             multiply_unpacked_fp64, sizeof(double)},                                  \
     .decode = decode_fp32, .finish = finish

@@ -14,6 +14,10 @@ enum {
     PACKING_COST = 24,
     /* Less work than this, in multiply-adds, is done before another thread could start on it. */
     LEAST_THREAD_WORK = 1 << 19,
+    MOST_STRIP_BYTES = 32 << 10,
+    /* Where nothing is packed, only memory counts, and it is quickest in long runs. */
+    UNPACKED_STEP_BYTES = 64 << 10,
+    MOST_RUN_LINES = 4096,
     USUAL_L2_BYTES = 512 << 10,
 };
 
@@ -46,12 +50,21 @@ static int64_t count_row_tiles(const gemm_problem* problem, int64_t tile_rows) {
 
 /* Vectors normally lie along D's contiguous axis. In a thin problem it matters more that the large
  * operand is read as it is stored, with no transposing. */
-static bool puts_a_left(const gemm_problem* problem, int64_t rows) {
-    if (smaller(rows, problem->n) <= MOST_UNPACKED_LINES) return rows <= problem->n;
+static bool puts_a_left(const gemm_problem* problem, int64_t rows, bool packs_right) {
+    if (!packs_right) return rows <= problem->n;
     if (rows <= MOST_THIN_LINES && rows < problem->n) return !problem->tensors[GEMM_B].column_major;
     if (problem->n <= MOST_THIN_LINES && problem->n < rows)
         return !problem->tensors[GEMM_A].column_major;
     return !problem->tensors[GEMM_D].column_major;
+}
+
+static bool needs_no_packing(const gemm_problem* problem, const schedule* plan) {
+    const gemm_tensor *tensors = problem->tensors, *a = &tensors[GEMM_A], *b = &tensors[GEMM_B];
+    const int bits = 8 * plan->reals->real_bytes;
+    return !plan->packs_right && format_bits(a->format) == bits && format_bits(b->format) == bits &&
+           tensors[GEMM_SCALE_A].format == GEMM_ABSENT &&
+           tensors[GEMM_SCALE_B].format == GEMM_ABSENT &&
+           (plan->a_is_left ? !a->column_major : b->column_major);
 }
 
 /* Tries the grids of up to a few tiles a thread, for the one whose last thread ends soonest. */
@@ -59,9 +72,10 @@ static void choose_tiles(const gemm_problem* problem, int64_t rows, schedule* pl
     const int64_t strip = plan->reals->strip_lines, panel = plan->reals->panel_lines;
     const int64_t row_multiple = plan->a_is_left ? strip : panel;
     const int64_t col_multiple = plan->a_is_left ? panel : strip;
-    const int64_t least_down = ceil_div(rows, plan->a_is_left ? MOST_LEFT_LINES : MOST_RIGHT_LINES);
+    const int64_t most_right = plan->packs_nothing ? MOST_RUN_LINES : MOST_RIGHT_LINES;
+    const int64_t least_down = ceil_div(rows, plan->a_is_left ? MOST_LEFT_LINES : most_right);
     const int64_t least_across =
-        ceil_div(problem->n, plan->a_is_left ? MOST_RIGHT_LINES : MOST_LEFT_LINES);
+        ceil_div(problem->n, plan->a_is_left ? most_right : MOST_LEFT_LINES);
     double best_cost = 0;
     for (int64_t down = least_down; down < least_down + plan->threads; ++down) {
         const int64_t tile_rows = round_up(ceil_div(rows, down), row_multiple);
@@ -85,7 +99,8 @@ static void lay_out_workspace(const gemm_problem* problem, int64_t left_lines, i
     const int64_t row_bytes = plan->block_lines * plan->reals->real_bytes;
     const int64_t blocks = ceil_div(right_lines, plan->block_lines);
     const int64_t left_bytes = (blocks > 1 ? left_lines : BAND_LINES) * LINE_PITCH_BYTES;
-    const int64_t right_bytes = plan->packs_right ? plan->steps * row_bytes : 0;
+    const int64_t right_bytes =
+        plan->packs_right ? plan->steps * plan->block_lines * plan->reals->packed_bytes : 0;
     const int64_t sums_bytes =
         (problem->k > plan->steps ? blocks * left_lines : BAND_LINES) * row_bytes;
     /* A band, rounded up to whole panels, of decoded lines or of transposed sums. */
@@ -98,35 +113,43 @@ static void lay_out_workspace(const gemm_problem* problem, int64_t left_lines, i
 }
 
 schedule make_schedule(const gemm_problem* problem, const instruction_set* instructions,
-                       int threads) {
+                       const arithmetic* reals, int threads) {
     const int64_t rows = most_rows(problem);
     const double work =
         (double)problem->batch * problem->k *
         ((double)problem->m * problem->n + PACKING_COST * (problem->m + problem->n));
+    const bool packs_right =
+        !reals->multiply_unpacked || smaller(rows, problem->n) > MOST_UNPACKED_LINES;
     schedule plan = {
         .instructions = instructions,
-        .reals = problem->accumulator == GEMM_FP64 ? &instructions->fp64 : &instructions->fp32,
-        .a_is_left = puts_a_left(problem, rows),
+        .reals = reals,
+        .a_is_left = puts_a_left(problem, rows, packs_right),
+        .packs_right = packs_right,
         .threads =
             work / LEAST_THREAD_WORK < threads ? larger(1, work / LEAST_THREAD_WORK) : threads,
     };
-    plan.packs_right = smaller(rows, problem->n) > MOST_UNPACKED_LINES;
+    plan.packs_nothing = needs_no_packing(problem, &plan);
     choose_tiles(problem, rows, &plan);
     plan.threads = smaller(plan.threads, plan.tiles);
 
     const int64_t left_lines = plan.a_is_left ? plan.tile_rows : plan.tile_cols;
     const int64_t right_lines = plan.a_is_left ? plan.tile_cols : plan.tile_rows;
-    const int64_t real_bytes = plan.reals->real_bytes, panel = plan.reals->panel_lines;
+    const int64_t packed_bytes = reals->packed_bytes, panel = reals->panel_lines;
     /* Wide, shallow blocks read a thin problem's large right operand in long runs. */
     const bool streams_right = plan.packs_right &&
                                (plan.a_is_left ? rows : problem->n) <= MOST_THIN_LINES &&
                                right_lines > 2 * MOST_THIN_LINES;
-    const int64_t most_steps = streams_right ? THIN_STEPS : STEP_BYTES / real_bytes;
-    plan.steps = even_part(problem->k, most_steps, CACHE_LINE_BYTES / real_bytes);
-    const int64_t fitting_panels = l2_bytes() / 2 / (plan.steps * real_bytes * panel);
-    const int64_t most_block_lines =
-        plan.packs_right ? smaller(larger(1, fitting_panels) * panel, MOST_BLOCK_LINES)
-                         : MOST_BLOCK_LINES;
+    /* A strip that meets many panels must stay in the L1 cache. */
+    const bool is_tall = reals->strip_lines * STEP_BYTES > MOST_STRIP_BYTES;
+    int64_t step_bytes = plan.packs_nothing ? UNPACKED_STEP_BYTES : STEP_BYTES;
+    if (is_tall && right_lines > MOST_THIN_LINES)
+        step_bytes = MOST_STRIP_BYTES / reals->strip_lines;
+    const int64_t most_steps = streams_right ? THIN_STEPS : step_bytes / packed_bytes;
+    plan.steps = even_part(problem->k, most_steps, CACHE_LINE_BYTES / packed_bytes);
+    const int64_t fitting_panels = l2_bytes() / 2 / (plan.steps * packed_bytes * panel);
+    int64_t most_block_lines = plan.packs_nothing ? MOST_RUN_LINES : MOST_BLOCK_LINES;
+    if (packs_right)
+        most_block_lines = smaller(larger(1, fitting_panels) * panel, most_block_lines);
     plan.block_lines = even_part(right_lines, most_block_lines, panel);
     lay_out_workspace(problem, left_lines, right_lines, &plan);
     return plan;

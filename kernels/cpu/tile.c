@@ -38,7 +38,16 @@ static lookahead next_strip(const schedule* plan, const tile* work, const pass* 
     if (now->packs_left && work->left.k_contiguous && next < work->left_lines)
         return runs_from(&work->left, next, now->block.step);
     return (lookahead){packed + strip_lines * LINE_PITCH_BYTES, LINE_PITCH_BYTES,
-                       8 * plan->reals->real_bytes};
+                       8 * plan->reals->packed_bytes};
+}
+
+/* A strip that meets only one panel is not worth a copy. */
+static bool can_stay_in_place(const schedule* plan, const pass* now, patch strip) {
+    const arithmetic* reals = plan->reals;
+    const bool is_whole = strip.lines == reals->strip_lines &&
+                          strip.steps * reals->packed_bytes % CACHE_LINE_BYTES == 0;
+    const bool is_used_once = !now->keeps_left && now->block.lines <= reals->panel_lines;
+    return plan->packs_nothing || (reals->reads_left_in_place && is_whole && is_used_once);
 }
 
 static void compute_band(const schedule* plan, const tile* work, const pass* now, int64_t first) {
@@ -59,9 +68,13 @@ static void compute_band(const schedule* plan, const tile* work, const pass* now
                              block.steps};
         char* const packed =
             band + (packs_strips && !now->keeps_left ? 0 : line * LINE_PITCH_BYTES);
-        if (packs_strips) reals->pack_lines(&work->left, strip, packed, now->scratch);
+        const bool is_in_place = packs_strips && can_stay_in_place(plan, now, strip);
+        if (packs_strips && !is_in_place)
+            reals->pack_lines(&work->left, strip, packed, now->scratch);
+        const lookahead stored = runs_from(&work->left, strip.line, strip.step);
         const strip_product product = {
-            .left = packed,
+            .left = is_in_place ? stored.start : packed,
+            .left_pitch_bytes = is_in_place ? stored.pitch_bytes : LINE_PITCH_BYTES,
             .right = now->packed_right,
             .left_lines = strip.lines,
             .right_lines = block.lines,
@@ -96,7 +109,7 @@ void compute_tile(const schedule* plan, const tile* work, char* workspace) {
         for (int64_t line = 0; line < work->right_lines; line += plan->block_lines) {
             now.block = (patch){line, smaller(plan->block_lines, work->right_lines - line), step,
                                 smaller(plan->steps, work->k - step)};
-            now.packs_left = line == 0;
+            now.packs_left = line == 0 || plan->packs_nothing;
             now.sums = workspace + plan->sums_at +
                        (now.keeps_sums ? line * sums_rows * reals->real_bytes : 0);
             if (plan->packs_right)

@@ -1,6 +1,7 @@
 /* For up to MOST_UNPACKED_LINES left lines, where the right operand is read once and packing it
- * would cost more than multiplying it. It is read as it is stored, a few runs at a time, while the
- * next few are fetched. Included by routines.h for each real type. */
+ * would cost more than multiplying it. It is read as it is stored, a few runs at a time. If they
+ * have to be decoded, the next few are fetched meanwhile; if not, the processor does that better.
+ * Included by routines.h for each real type. */
 
 /* A sum is added to its total: as int32, or as a real. */
 INLINE void TYPED(add_to)(const strip_product* product, int64_t at, REAL sum, bool adds) {
@@ -11,6 +12,10 @@ INLINE void TYPED(add_to)(const strip_product* product, int64_t at, REAL sum, bo
         REAL* const total = (REAL*)product->sums + at;
         *total = adds ? *total + sum : sum;
     }
+}
+
+INLINE const REAL* TYPED(left_line)(const strip_product* product, int64_t row) {
+    return (const REAL*)((const char*)product->left + row * product->left_pitch_bytes);
 }
 
 /* K is contiguous: dot products, with vectors along K. */
@@ -24,10 +29,10 @@ INLINE void TYPED(multiply_dots)(const strip_product* product, const operand* ri
         UNROLLED_EACH(i, DOT_LINES) runs[i] = runs[0] + smaller(i, group.lines - 1) * pitch;
         const lookahead ahead = runs_from(right, group.line + DOT_LINES, block.step);
         EACH(row, product->left_lines) {
-            const REAL* const left = (const REAL*)product->left + row * LINE_PITCH;
+            const REAL* const left = TYPED(left_line)(product, row);
             VECTOR sums[DOT_LINES] = {{0}};
             for (int64_t step = 0; step < whole; step += FETCH_STEPS) {
-                fetch(ahead, DOT_LINES, step);
+                if (runs[0] == scratch) fetch(ahead, DOT_LINES, step);
                 UNROLLED_EACH(v, FETCH_STEPS / LANES)
                     UNROLLED_EACH(i, DOT_LINES)
                         sums[i] += ((const VECTOR*)(left + step))[v] *
@@ -49,17 +54,20 @@ INLINE void TYPED(multiply_dots)(const strip_product* product, const operand* ri
 INLINE void TYPED(multiply_runs)(const strip_product* product, const operand* right, patch block,
                                  REAL* scratch) {
     const int64_t whole = block.lines - block.lines % PANEL_LINES;
-    REAL sums[MOST_UNPACKED_LINES][MOST_BLOCK_LINES];
-    EACH(row, product->left_lines) memset(sums[row], 0, block.lines * sizeof(REAL));
+    REAL* sums[MOST_UNPACKED_LINES];
+    EACH(row, product->left_lines) {
+        sums[row] = scratch + (SUMMED_RUNS + row) * round_up(block.lines, PANEL_LINES);
+        memset(sums[row], 0, block.lines * sizeof(REAL));
+    }
     for (int64_t first = 0, pitch; first < block.steps; first += SUMMED_RUNS) {
         const patch group = {block.line, block.lines, block.step + first,
                              smaller(SUMMED_RUNS, block.steps - first)};
         const REAL* const runs = TYPED(runs)(right, group, scratch, &pitch);
         const lookahead ahead = runs_from(right, block.line, group.step + SUMMED_RUNS);
         EACH(row, product->left_lines) {
-            const REAL* const left = (const REAL*)product->left + row * LINE_PITCH + first;
+            const REAL* const left = TYPED(left_line)(product, row) + first;
             for (int64_t line = 0; line < whole; line += PANEL_LINES) {
-                fetch(ahead, SUMMED_RUNS, line);
+                if (runs == scratch) fetch(ahead, SUMMED_RUNS, line);
                 VECTOR* const total = (VECTOR*)(sums[row] + line);
                 VECTOR low = total[0], high = total[1];
                 EACH(step, group.steps) {
