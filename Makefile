@@ -6,7 +6,7 @@ COMMA := ,
 BIN := .venv/bin
 INSTALLED = .venv/installed-$(subst $(COMMA),-,$(EXTRAS))
 
-.PHONY: run test test-gpu lint ui bench install
+.PHONY: run test test-gpu test-gpu-quick lint ui bench install
 
 run: $(INSTALLED)
 	$(BIN)/python -m pipeline $(ARGS)
@@ -16,6 +16,9 @@ test: $(INSTALLED)
 
 test-gpu: $(INSTALLED)
 	$(BIN)/python -m pytest -m gpu $(ARGS)
+
+test-gpu-quick: $(INSTALLED)
+	$(BIN)/python -m pytest tests/test_hopper_variants_gpu.py $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,13 +1,17 @@
-"""Compile every NVIDIA kernel for an H100, and fail on a register spill. It needs no GPU.
+"""Compile the NVIDIA kernels for an H100, and fail on a register spill. It needs no GPU.
 
+Of `hopper`, which has thousands, it compiles a sample of large tiles. A few of the others spill
+some bytes: the largest tiles with the longest epilogues, or swapped and streamed.
 tests/test_amd_disassembly.py does the same for the AMD kernels.
 """
 
+import os
 import re
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -15,6 +19,7 @@ from unittest.mock import patch
 import yaml
 from pipeline.kernels.python import numba_cuda_tiled
 
+from benchmarks.cost_model.kernels import hopper, problem_of
 from pipeline import CONF, DATA_ROOT, KERNELS
 from pipeline.compiler.cache import build_code_object, build_library
 from pipeline.compiler.cuda import cuda_toolchain
@@ -23,6 +28,21 @@ ARCH = "sm_90a"
 
 # ptxas reports serialised wgmma instructions as C75xx, "Potential Performance Loss".
 FAULT = re.compile(r"\b[1-9]\d* bytes spill|\(C75\d\d\)")
+
+HOPPER_SAMPLE: list[tuple[str, str, dict[str, object]]] = [
+    ("bf16", "128x256", {"epilogue": "bias"}),
+    ("bf16", "256x192_stream", {}),
+    ("fp16", "192x200", {"k": 4097}),
+    ("bf16", "128x192_pingpong", {"n": 4097}),
+    ("tf32", "256x192_cluster1x1x2", {}),
+    ("int8", "128x256", {"groups": [96, 4000]}),
+    ("fp8_block", "128x256", {}),
+    ("fp8_block", "192x128", {}),
+    ("mxfp4", "128x256", {}),
+    ("bf16", "skinny_128x128", {}),
+    ("fp8_block", "skinny_64x32", {}),
+    ("nvfp4", "skinny_64x32", {}),
+]
 
 
 def logs() -> Iterator[tuple[str, str]]:
@@ -35,10 +55,23 @@ def logs() -> Iterator[tuple[str, str]]:
         ]
         if sources:
             yield file.stem, build_library(sources, ARCH, target.get("flags", [])).log
+    yield "hopper on demand", _hopper_log()
     for example in sorted((DATA_ROOT / "examples").glob("*.cu")):
         yield example.name, build_library([example], ARCH).log
     for format in numba_cuda_tiled.STORAGE:
         yield f"numba_cuda {format}", _assemble(_numba_ptx(format))
+
+
+def _hopper_log() -> str:
+    backend = hopper(nominal_device=True)
+    sources = [
+        source
+        for dtype, variant, fields in HOPPER_SAMPLE
+        for case in [{"dtype": dtype, "m": 4096, "n": 4096, "k": 4096} | fields]
+        for source in backend.missing_sources(problem_of(case), variant)
+    ]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return "".join(built.log for built in pool.map(backend.compile_source, sources))
 
 
 def _numba_ptx(format: str) -> str:

@@ -81,6 +81,11 @@ def test_fp8_scalings_and_formats_declare_their_accumulator(cli):
         assert ("promoted every 128" in row["precision"]) == (row["dtype"] == "fp8")
 
 
+def test_tf32_and_int8_with_their_epilogues(cli):
+    epilogue = ("epilogue=bias_relu", "alpha=3", "beta=-2")
+    right(cli, 8, "dtype=tf32,int8", "shape=[5x1001x300,530x520x392]", "layout=nt,tn", *epilogue)
+
+
 def test_groups_may_be_empty_or_end_anywhere(cli):
     groups = "groups=[5,0,130,1,64,257,0]"
     right(cli, 4, "shape=457x520x384", groups, "dtype=bf16,fp8_block", "layout=nt,tn")

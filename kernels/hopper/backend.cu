@@ -1,17 +1,25 @@
-// The functions of abi.h.
-#include <algorithm>
-
+// The functions of abi.h. This is the library's only translation unit, and holds no GEMM kernel:
+// it names the ones that a plan needs, and the caller compiles them (see host/code.h).
 #include "abi_text.h"
-#include "timeline.cuh"
-#include "variant.h"
+#include "host/enqueue_skinny.h"
+#include "host/enqueue_tiled.h"
+#include "host/ranking.h"
+
+// Only so that this library's hash, which names tuning results, changes with its kernels.
+#include "skinny/kernel.cuh"
+#include "tiled/kernel.cuh"
 
 namespace hopper {
 namespace {
+
+constexpr int kUsuallyListed = 64;
 
 struct Plan {
     const gemm_problem* problem;
     Variant variant;
     Device device;
+    bool has_routes, overlaps;
+    std::vector<cudaKernel_t> kernels;
 };
 
 #ifdef GEMM_TIMELINE
@@ -26,34 +34,60 @@ constexpr void* kNoData[GEMM_MAX_ROLES] = {};
 // They come first in the workspace.
 Records take_records(const Plan& plan, Launcher& launcher) {
     return {launcher.take<TimelineEvent>(kEventsKept),
-            launcher.take<RouteChoice>(plan.variant.routes != 0)};
+            launcher.take<RouteChoice>(plan.has_routes ? 1 : 0)};
 }
 
 // Tensor maps and parameters take well under a microsecond each, so nothing is cached.
-void enqueue(const Plan& plan, void* const* data, Launcher& launcher) {
-    const Gemm gemm = restate(*plan.problem, data);
-    const Records records = take_records(plan, launcher);
+void enqueue(const Plan& plan, void* const* data, const gemm_tile_log& log, Launcher& launcher) {
+    const Gemm gemm = oriented_for(restate(*plan.problem, data), plan.variant);
+    Records records = take_records(plan, launcher);
+    records.tiles = {log, gemm.x_is_b};
     if (plan.variant.skinny)
-        enqueue_skinny(oriented_for_skinny(gemm), plan.variant, plan.device, records, launcher);
+        enqueue_skinny(gemm, plan.variant, plan.device, records, launcher);
     else
-        enqueue_tiled(oriented_for_tiles(gemm), plan.variant, plan.device, records, launcher);
+        enqueue_tiled(gemm, plan.variant, plan.device, records, launcher);
 }
 
-int check_support(const gemm_problem& problem, Device& device, gemm_text reply) {
+// The option `nominal_device` lets tests and tools list variants and sources without a GPU.
+int check_support(const gemm_problem& problem, const char* options, Device& device,
+                  gemm_text reply) {
     if (const char* reason = why_unsupported(problem))
         return gemm_reply(reply, GEMM_UNSUPPORTED, "%s", reason);
-    if (const char* reason = describe_device(device))
+    if (gemm_option_integer(options, "nominal_device", 0))
+        device = kNominalH100;
+    else if (const char* reason = describe_device(device))
         return gemm_reply(reply, GEMM_FAILED, "cannot use the GPU: %s", reason);
+    return GEMM_OK;
+}
+
+// Fills in all of the plan but its kernels.
+int rehearse(Plan& plan, const char* options, const char* name, Launcher& rehearsal,
+             gemm_text reply) {
+    if (const int status = check_support(*plan.problem, options, plan.device, reply)) return status;
+    const Gemm gemm = restate(*plan.problem, kNoData);
+    const char* reason = plan.variant.parse(name) ? why_unfit(oriented_for(gemm, plan.variant),
+                                                              plan.variant, plan.device)
+                                                  : "the name is not of the usual form";
+    if (reason)
+        return gemm_reply(reply, GEMM_UNSUPPORTED,
+                          "no variant '%s' for this problem (%s); one that fits is %s", name,
+                          reason, promising_variants(gemm, plan.device, 1).front().name().c_str());
+    plan.has_routes = gemm.microscaled() && !plan.variant.skinny;
+    // The timeline's markers are written before a kernel waits for its predecessor.
+    plan.overlaps = gemm_option_integer(options, "overlap", 1) && !kEventsKept;
+    enqueue(plan, kNoData, {}, rehearsal);
+    if (rehearsal.workspace_bytes() > kMostWorkspaceBytes)
+        return gemm_reply(reply, GEMM_UNSUPPORTED, "its passes would need more than 31 GiB");
     return GEMM_OK;
 }
 
 // That of the weakest route which the variant can take.
 void declare_precision(const Gemm& gemm, const Variant& variant, gemm_precision& precision) {
-    const bool promotes = gemm.promotes || variant.may_fold_to_fp8();
-    const bool sums_fp8 = promotes || (gemm.x.bits() == 8 && !gemm.microscaled());
+    const bool promotes = gemm.promotes || variant.may_fold_to_fp8;
+    const bool sums_fp8 = promotes || gemm.multiplies_fp8();
     precision.accumulator_bits = sums_fp8 ? 14 : 24;
     precision.alignment_bits = sums_fp8 ? 13 : 25;
-    precision.block = 16;
+    precision.block = gemm.x.bits() == 32 ? 8 : 16;
     precision.chain = promotes ? kBlockBytes : 0;
 }
 
@@ -64,7 +98,7 @@ cudaError_t read_back(void* to, const void* from, size_t bytes, const gemm_argum
 }
 
 Records records_of(const Plan& plan, const gemm_arguments& arguments) {
-    Launcher launcher(arguments.workspace, arguments.stream);
+    Launcher launcher(arguments.workspace, arguments.stream, nullptr, false);
     return take_records(plan, launcher);
 }
 
@@ -73,46 +107,68 @@ Records records_of(const Plan& plan, const gemm_arguments& arguments) {
 
 using namespace hopper;
 
-int gemm_variants(const gemm_problem* problem, const char*, gemm_text reply) {
+int gemm_variants(const gemm_problem* problem, const char* options, gemm_text reply) {
     Device device;
-    if (const int status = check_support(*problem, device, reply)) return status;
-    for (const Variant& variant : promising_variants(restate(*problem, kNoData), device))
+    if (const int status = check_support(*problem, options, device, reply)) return status;
+    const int count = gemm_option_integer(options, "listed", kUsuallyListed);
+    for (const Variant& variant : promising_variants(restate(*problem, kNoData), device, count))
         gemm_append_line(reply, variant.name().c_str());
     return GEMM_OK;
 }
 
-int gemm_plan(const gemm_problem* problem, const char*, const char* name, gemm_planned* planned,
-              gemm_text reply) {
-    Device device;
-    if (const int status = check_support(*problem, device, reply)) return status;
-    const Gemm gemm = restate(*problem, kNoData);
-    const std::vector<Variant> variants = all_variants(gemm, device);
-    const auto found = std::find_if(variants.begin(), variants.end(),
-                                    [&](const Variant& variant) { return variant.name() == name; });
-    if (found == variants.end())
-        return gemm_reply(reply, GEMM_UNSUPPORTED,
-                          "no variant '%s' for this problem; one that fits is %s", name,
-                          promising_variants(gemm, device).front().name().c_str());
-
-    const Plan plan{problem, *found, device};
+int gemm_missing_sources(const gemm_problem* problem, const char* options, const char* name,
+                         gemm_text reply) {
+    Plan plan{problem};
     Launcher rehearsal;
-    enqueue(plan, kNoData, rehearsal);
-    if (rehearsal.failure()) return gemm_reply(reply, GEMM_FAILED, "%s", rehearsal.failure());
-    if (rehearsal.workspace_bytes() > kMostWorkspaceBytes)
-        return gemm_reply(reply, GEMM_UNSUPPORTED, "its passes would need more than 31 GiB");
-    planned->plan = new Plan(plan);
-    planned->workspace_bytes = rehearsal.workspace_bytes();
-    declare_precision(gemm, plan.variant, planned->precision);
+    if (const int status = rehearse(plan, options, name, rehearsal, reply)) return status;
+    for (const std::string& source : rehearsal.sources())
+        if (!loaded_kernels().find(source)) gemm_append_line(reply, source.c_str());
     return GEMM_OK;
 }
 
-int gemm_launch(void* plan, const gemm_arguments* arguments, gemm_text reply) {
-    Launcher launcher(arguments->workspace, arguments->stream);
-    enqueue(*static_cast<Plan*>(plan), arguments->data, launcher);
+int gemm_load_code(const char* source, const char* path, gemm_text reply) {
+    if (const cudaError_t status = loaded_kernels().load(source, path))
+        return gemm_reply(reply, GEMM_FAILED, "cannot load %s: %s", path,
+                          cudaGetErrorString(status));
+    return GEMM_OK;
+}
+
+int gemm_plan(const gemm_problem* problem, const char* options, const char* name,
+              gemm_planned* planned, gemm_text reply) {
+    Plan plan{problem};
+    Launcher rehearsal;
+    if (const int status = rehearse(plan, options, name, rehearsal, reply)) return status;
+    for (const std::string& source : rehearsal.sources()) {
+        const cudaKernel_t kernel = loaded_kernels().find(source);
+        if (!kernel)
+            return gemm_reply(reply, GEMM_FAILED,
+                              "its kernels are not loaded: see gemm_missing_sources in abi.h");
+        if (const cudaError_t status = allow_all_shared_memory(kernel))
+            return gemm_reply(reply, GEMM_FAILED, "%s", cudaGetErrorString(status));
+        plan.kernels.push_back(kernel);
+    }
+    planned->plan = new Plan(plan);
+    planned->workspace_bytes = rehearsal.workspace_bytes();
+    declare_precision(restate(*problem, kNoData), plan.variant, planned->precision);
+    return GEMM_OK;
+}
+
+int gemm_launch_logged(void* opaque, const gemm_arguments* arguments, const gemm_tile_log* log,
+                       gemm_text reply) {
+    const Plan& plan = *static_cast<Plan*>(opaque);
+    Launcher launcher(arguments->workspace, arguments->stream, plan.kernels.data(), plan.overlaps);
+    enqueue(plan, arguments->data, *log, launcher);
     return launcher.failure() ? gemm_reply(reply, GEMM_FAILED, "%s", launcher.failure()) : GEMM_OK;
 }
 
+int gemm_launch(void* plan, const gemm_arguments* arguments, gemm_text reply) {
+    const gemm_tile_log none{};
+    return gemm_launch_logged(plan, arguments, &none, reply);
+}
+
 void gemm_destroy(void* plan) { delete static_cast<Plan*>(plan); }
+
+int gemm_workspace_is_scratch(void*) { return !kEventsKept; }
 
 int gemm_route(void* opaque, const gemm_arguments* arguments, gemm_text reply) {
     const Plan& plan = *static_cast<Plan*>(opaque);
@@ -131,7 +187,7 @@ int gemm_route(void* opaque, const gemm_arguments* arguments, gemm_text reply) {
 
 #ifdef GEMM_TIMELINE
 int gemm_timeline(void* plan, const gemm_arguments* arguments, gemm_text reply) {
-    static const char* const kRoles[] = {"consumer 0", "consumer 1", "producer"};
+    static const char* const kRoles[] = {"consumer 0", "consumer 1", "consumer 2", "producer"};
     static const char* const kPhases[] = {
         "",        "starting", "loading",  "waiting for space", "waiting for data", "multiplying",
         "scaling", "decoding", "reducing", "epilogue"};

@@ -1,0 +1,1 @@
+"""Measures the variants of `hopper`, and fits the model that ranks them."""

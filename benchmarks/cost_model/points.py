@@ -1,0 +1,92 @@
+"""The measured times of variants, and the library's own estimates of them."""
+
+import ctypes
+import json
+import lzma
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.cost_model.kernels import ARCH, problem_of
+from pipeline.backends.abi import c_problem
+from pipeline.compiler.cache import build_library
+from pipeline.workloads.drawn import CLASSES
+
+HERE = Path(__file__).parent
+MEASUREMENTS = HERE / "measurements.jsonl.xz"
+HELD_OUT_EVERY = 4
+LEVEL_WEIGHT = 0.3  # of an error that all of a case's variants share, which changes no choice
+
+
+@dataclass(frozen=True)
+class Case:
+    fields: dict[str, Any]
+    held_out: bool
+    points: slice
+    variants: list[str]
+
+    @property
+    def group(self) -> str:
+        if "groups" in self.fields:
+            kind = "grouped"
+        elif "layout" in self.fields or "epilogue" in self.fields:
+            kind = "training"
+        else:
+            fitting = (name for name, (_, most) in CLASSES.items() if self.fields["m"] <= most)
+            kind = next(fitting, "large")
+        return f"{self.fields['dtype']} {kind}"
+
+
+def read_rows(files: Sequence[Path]) -> Iterator[dict[str, Any]]:
+    for file in files:
+        with (lzma.open if file.suffix == ".xz" else open)(file, "rt") as lines:
+            yield from map(json.loads, lines)
+
+
+class Points:
+    """One for each measured variant of each case."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        self._bridge = ctypes.CDLL(str(build_library([HERE / "bridge.cu"], ARCH).path))
+        self._bridge.add_point.restype = ctypes.c_bool
+        self._problems: list[object] = []  # which the bridge points into
+        self.cases: list[Case] = []
+        times_us: list[float] = []
+        for row in read_rows(files):
+            self._problems.append(problem := ctypes.byref(c_problem(problem_of(row["case"]))))
+            timed = {name: time for name, time in row["times_us"].items() if time}
+            ours = [name for name in timed if self._bridge.add_point(problem, name.encode())]
+            points = slice(len(times_us), len(times_us) + len(ours))
+            times_us += [timed[name] for name in ours]
+            held_out = row["draw"] is not None and row["draw"] % HELD_OUT_EVERY == 0
+            self.cases.append(Case(row["case"], held_out, points, ours))
+        self.times_us = np.array(times_us)
+
+        # A choice is made among a case's fastest variants, so those count most.
+        self._case_of, self.weights = np.zeros(len(times_us), int), np.zeros(len(times_us))
+        for index, case in enumerate(self.cases):
+            own_us = self.times_us[case.points]
+            self._case_of[case.points] = index
+            self.weights[case.points] = 0 if case.held_out else 0.2 + (own_us.min() / own_us) ** 8
+        self._totals = np.maximum(np.bincount(self._case_of, self.weights), 1e-9)
+
+    def estimate(self, constants: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Times in microseconds, and traits."""
+        times_us = np.empty_like(self.times_us)
+        traits = np.empty((len(times_us), self._bridge.count_traits()), np.float32)
+        self._bridge.estimate_points(constants.ctypes, times_us.ctypes, traits.ctypes)
+        return times_us, traits
+
+    def ranked_us(self) -> np.ndarray:
+        """The times by which the library ranks, with the model that it was compiled with."""
+        times_us = np.empty_like(self.times_us)
+        self._bridge.rank_points(times_us.ctypes)
+        return times_us
+
+    def levelled(self, errors: np.ndarray) -> np.ndarray:
+        """Without most of each case's mean error."""
+        levels = np.bincount(self._case_of, self.weights * errors) / self._totals
+        return np.asarray(errors - (1 - LEVEL_WEIGHT) * levels[self._case_of])

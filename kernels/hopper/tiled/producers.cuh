@@ -1,0 +1,87 @@
+// The tiled kernel's producer warps: one for X, one for Y, one for the scales and one for the log.
+#pragma once
+
+#include "../device/producers.cuh"
+#include "scheduler.cuh"
+
+namespace hopper {
+
+// Every warp passes this once, after all that it can prepare without the barriers.
+template <typename Layout>
+HOPPER_DEVICE void wait_for_barriers(const Ring& ring) {
+    const bool clustered = Layout::kDepth > 1 || ring.sharers > 1;
+    if (clustered) cluster_arrive_relaxed();
+    sync_at(kStartBarrier, Layout::kThreads);
+    if (clustered) cluster_wait();
+}
+
+// Every other tile runs backwards along K, starting on what its predecessor left in L2.
+HOPPER_DEVICE BlockRange blocks_of(const Tile& tile, bool backwards) {
+    const int count = tile.k_end - tile.k_begin;
+    return backwards ? BlockRange{tile.k_end - 1, count, -1} : BlockRange{tile.k_begin, count, 1};
+}
+
+// A producer's walk. `load` calls its last argument when it is about to touch the ring.
+template <typename Layout, typename Load>
+HOPPER_DEVICE void for_each_tile(Scheduler<Layout>& scheduler, const Ring& ring, Load load) {
+    int count = 0;
+    for (Tile tile; !(Layout::kOneTile && count) && scheduler.next(tile); ++count)
+        load(tile, blocks_of(tile, count % 2), [&] {
+            if (count == 0) wait_for_barriers<Layout>(ring), wait_for_previous_kernel();
+        });
+    if (count == 0) wait_for_barriers<Layout>(ring);
+}
+
+template <typename Layout>
+HOPPER_DEVICE void produce_tiles(const TiledParams& params, int k_blocks, Ring& ring, bool is_y,
+                                 Timeline& timeline) {
+    Scheduler<Layout> scheduler(params, k_blocks);
+    const Schedule& plan = params.schedule;
+    const int down = scheduler.seat.down, across = scheduler.seat.across;
+    const int cluster_rows = plan.cluster_rows.value;
+    OperandStream stream{params.maps[is_y],
+                         params.sources[is_y],
+                         shared_base() + Layout::kTiles + (is_y ? Layout::kRows * kBlockBytes : 0),
+                         Layout::kStageBytes,
+                         is_y ? Layout::kLoadedCols : Layout::kRows,
+                         is_transposed(Layout::kMode, is_y ? kYTransposed : kXTransposed)};
+    stream.share = is_y ? down : across;
+    stream.sharers = is_y ? cluster_rows : plan.cluster_cols;
+    stream.ranks =
+        (is_y ? ((1 << cluster_rows) - 1) << cluster_rows * across : plan.x_sharers << down)
+        << ring.first_sharer;
+    for_each_tile(scheduler, ring, [&](const Tile& tile, BlockRange blocks, auto start) {
+        stream.load(ring, is_y ? tile.y_batch : tile.batch, is_y ? tile.col : tile.row, blocks,
+                    timeline, start);
+    });
+    timeline.begin(kWaitingForSpace);
+}
+
+template <typename Layout>
+HOPPER_DEVICE void produce_scales(const TiledParams& params, int k_blocks, Ring ring) {
+    constexpr int kRows = Layout::kRows, kScaleCols = Layout::kScaleCols;
+    Scheduler<Layout> scheduler(params, k_blocks);
+    for_each_tile(scheduler, ring, [&](const Tile& tile, BlockRange blocks, auto start) {
+        ScaleStream<kRows> x(params.x_scales, tile.batch, tile.row, blocks);
+        ScaleStream<Layout::kCols / kScaleCols, 1, kScaleCols> y(params.y_scales, tile.y_batch,
+                                                                 tile.col, blocks);
+        start();
+        load_scales(ring, shared_base() + Layout::kScales, Layout::kScaleBytes, blocks.count,
+                    [&](uint32_t to) { x.copy_next(to), y.copy_next(to + kRows * 4); });
+    });
+    wait_for_copies();
+}
+
+template <typename Layout>
+HOPPER_DEVICE void log_tiles(const TiledParams& params, int k_blocks) {
+    wait_for_previous_kernel();
+    Scheduler<Layout> scheduler(params, k_blocks);
+    for (Tile tile; lane_index() == 0 && scheduler.next(tile);) {
+        const int rows = min(Layout::kRows, tile.row_end - tile.row);
+        if (rows > 0 && tile.col < params.epilogue.cols)
+            params.tile_log.add(tile.batch, tile.row, tile.col, rows, Layout::kCols);
+        if (Layout::kOneTile) break;
+    }
+}
+
+}  // namespace hopper

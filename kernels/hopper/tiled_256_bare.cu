@@ -1,8 +1,0 @@
-// The bare form of the 128 x 256 tiles that sum in the tensor cores.
-#include "tiled.cuh"
-
-namespace hopper {
-
-template Kernel tiled_kernel<256, false, true>();
-
-}  // namespace hopper
