@@ -1,6 +1,6 @@
-"""`make bench`: run the sweeps of goals.py, and print the figures of docs/performance.md.
+"""`make bench`: run the sweeps of goals.py, and print the figures of docs/reference/performance.md.
 
-python -m benchmarks.figures [--out FOLDER] [SWEEP ... | cpu]
+python -m benchmarks.figures [--out FOLDER] [--print-only] [SWEEP or PART ...]
 """
 
 import argparse
@@ -11,7 +11,7 @@ import time
 from datetime import datetime
 from pathlib import Path
 
-from benchmarks.goals import CPU_SWEEPS, GOALS, GPU_SWEEPS, Goal
+from benchmarks.goals import CPU_SWEEPS, GOALS, GPU_SWEEPS, PARTS, Goal
 from pipeline.records.results import RESULTS_FILE, Result, read_results
 
 # Scripts that need torch, by the sweep that they follow.
@@ -24,8 +24,8 @@ SCRIPTS = {
 def run_sweeps(names: list[str], out: Path) -> None:
     for name in names:
         started = time.monotonic()
-        overrides = [*(GPU_SWEEPS | CPU_SWEEPS)[name], f"out={out / name}", "tracking=off"]
-        command = [sys.executable, "-m", "pipeline", *overrides]
+        overrides = [*(GPU_SWEEPS | CPU_SWEEPS)[name], "tune.cache=false", "tracking=off"]
+        command = [sys.executable, "-m", "pipeline", *overrides, f"out={out / name}"]
         if (status := subprocess.run(command, stdout=subprocess.DEVNULL).returncode) > 1:
             sys.exit(status)
         print(f"{name}: exit status {status}, {time.monotonic() - started:.0f} s", file=sys.stderr)
@@ -39,37 +39,46 @@ def rows_of(folder: Path) -> list[Result]:
     return [row for row in rows if isinstance(row, Result)]
 
 
+def compared_rows(goal: Goal, backend: str, out: Path) -> list[Result]:
+    """Without the shapes for which the baseline has no kernel, unless it has none for any."""
+    rows = [row for row in rows_of(out / goal.sweep) if row.backend == backend and goal.covers(row)]
+    lacking = [
+        row for row in rows if row.status == "ok" and (row.baseline_dtype or not row.speedup)
+    ]
+    return [row for row in rows if row not in lacking] or rows
+
+
 def speedup(goal: Goal, rows: list[Result]) -> float | None:
     """None unless every case is validated and timed beside the baseline."""
-    pairs = [(row.baseline_time_us or 0, row.time_us or 0, row.calls) for row in rows]
     if not rows or any(row.status != "ok" or not row.speedup for row in rows):
         return None
-    if goal.by_total_time:
-        return sum(base * n for base, _, n in pairs) / sum(ours * n for _, ours, n in pairs)
-    return statistics.geometric_mean(base / ours for base, ours, _ in pairs)
+    if goal.calls:
+        theirs_us = sum((row.baseline_time_us or 0) * goal.calls(row) for row in rows)
+        return theirs_us / sum((row.time_us or 0) * goal.calls(row) for row in rows)
+    return statistics.geometric_mean(row.speedup or 0 for row in rows)
 
 
 def figure_line(goal: Goal, out: Path) -> str | None:
-    burst, sustained = (
-        [row for row in rows_of(out / name) if row.backend == goal.backend and goal.covers(row)]
-        for name in (goal.sweep, f"{goal.sweep}_sustained")
-    )
-    if not burst:
+    if not (rows := compared_rows(goal, goal.backend, out)):
         return None
-    reached, held = speedup(goal, burst), speedup(goal, sustained)
+    reached, serial = speedup(goal, rows), speedup(goal, compared_rows(goal, "serial", out))
     if reached is None:
-        return f"| {goal.label} | not all validated | | | |"
-    ratios = sorted(row.speedup or 0 for row in burst)
+        return f"| {goal.label} | not all validated | | | | |"
+    ratios = sorted(row.speedup or 0 for row in rows)
     detail = f"{ratios[0]:.3f} to {ratios[-1]:.3f}"
-    if len(burst) == 1:
-        share = burst[0].roofline_share
-        detail = f"{burst[0].time_us:,.1f} µs, {burst[0].tflops:.4g} TFLOP/s"
+    if len(rows) == 1:
+        share = rows[0].roofline_share
+        detail = f"{rows[0].time_us:,.1f} µs, {rows[0].tflops:.4g} TFLOP/s"
         detail += f", {share:.0%} of the roofline" if share else ""
-    target = (
-        f"{goal.target}×, {'met' if reached >= goal.target else 'missed'}" if goal.target else ""
-    )
-    sustained_cell = f"{held:.3f}×" if held else ""
-    return f"| {goal.label} | {reached:.3f}× | {sustained_cell} | {target} | {detail} |"
+    cells = [
+        goal.label,
+        f"{reached:.3f}×",
+        f"{sum(ratio > 1 for ratio in ratios)} of {len(ratios)}",
+        detail,
+        f"{serial:.3f}×" if serial else "",
+        f"{goal.target}×, {'met' if reached >= goal.target else 'missed'}" if goal.target else "",
+    ]
+    return f"| {' | '.join(cells)} |"
 
 
 def loss_lines(sweep: str, out: Path) -> list[str]:
@@ -82,19 +91,25 @@ def loss_lines(sweep: str, out: Path) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sweeps", nargs="*", help="default: all for an H100; cpu: those for a CPU")
+    parser.add_argument("sweeps", nargs="*", help=f"default: all for an H100; parts: {[*PARTS]}")
+    parser.add_argument("--print-only", action="store_true", help="of the sweeps already in --out")
     parser.add_argument("--out", type=Path, default=f"outputs/bench/{datetime.now():%F-%H-%M-%S}")
     given = parser.parse_args()
-    names = [*CPU_SWEEPS] if given.sweeps == ["cpu"] else given.sweeps or [*GPU_SWEEPS]
+    names = [name for each in given.sweeps for name in PARTS.get(each, [each])] or [*GPU_SWEEPS]
     if unknown := set(names) - {*GPU_SWEEPS, *CPU_SWEEPS}:
-        parser.error(f"{min(unknown)} is none of {', '.join(GPU_SWEEPS | CPU_SWEEPS)}")
-    run_sweeps(names, given.out)
+        parser.error(f"{min(unknown)} is none of {', '.join([*PARTS, *GPU_SWEEPS, *CPU_SWEEPS])}")
+    if not given.print_only:
+        run_sweeps(names, given.out)
 
-    print("| Case | Burst | Sustained | Target | Range, or time |\n|---|---|---|---|---|")
+    print(
+        "| Case | Speed-up | Won | Range, or time | Without overlap | Target |",
+        "|---" * 6 + "|",
+        sep="\n",
+    )
     print(*filter(None, (figure_line(goal, given.out) for goal in GOALS)), sep="\n")
     if losses := [line for name in names for line in loss_lines(name, given.out)]:
         print("\nslower than the baseline:", *losses, sep="\n")
-    for name in SCRIPTS.keys() & set(names):
+    for name in (each for each in SCRIPTS if (given.out / each / "script.txt").exists()):
         print(f"\n{name}:")
         for row in rows_of(given.out / name):
             print(f"  {row.backend} {row.m}³: {row.time_us} µs, {row.tflops} TFLOP/s")

@@ -8,42 +8,68 @@ import yaml
 
 from pipeline import CONF
 from pipeline.records.results import Result
+from pipeline.workloads.drawn import TRAINING_PASSES
 
 GPT2_LOG = Path(__file__).parent / "gpt2_training.log"  # two layers, one step, PyTorch 2.11
+GPT2_LAYERS_RECORDED, GPT2_LAYERS, GPT2_VOCABULARY = 2, 12, 50257
+PADDED_MM = Path(__file__).parent / "padded_mm.py"
 
 # 32 uneven experts with 128 rows on average.
 EXPERTS = [128 + (37 * expert % 32 - 16) * 6 + 3 for expert in range(32)]
 
-HOPPER = ("hw=h100", "backend=hopper")
-BF16 = (*HOPPER, "shape=[square,llama_prefill,llama_decode,ragged]")
-FP8 = (*HOPPER, "dtype=fp8_block", "shape=[deepseek,6144x4608x7168]")
-GPT2 = (*HOPPER, f"workload={GPT2_LOG}")
-# Short turns, so that both rivals meet every phase of the power controller in the time there is.
-SUSTAINED = (
-    *("timing=sustained", "timing.statistic=mean", "timing.warmup_s=1.2"),
-    *("timing.turns=8", "timing.turn_ms=100"),
+HOPPER = ("hw=h100", "backend=hopper", "timing.turns=15")
+FIRST = (*HOPPER, "backend.hopper.search=first")
+
+# The cost model was fitted on draws from 100 on.
+DRAW = "draw=1"
+# `serial` is hopper again, with no launch overlapping the one before it.
+WITH_SERIAL = (
+    *("hw=h100", "timing.turns=15", DRAW, "backend=[hopper,serial]", "backend.hopper.search=first"),
+    *("+backend@backend.serial=hopper", "backend.serial.search=first"),
+    "backend.serial.overlap=false",
 )
+CLASSES = {"small": "up to 128", "middle": "129 to 1024", "large": "1025 to 8192"}
 TWINS = ("hw=h100", "shape=4096:8192", "+backend@backend.twin=cublaslt")
 CPU = ("hw=cpu", "backend=native", "timing.budget_s=5")
 
 GPU_SWEEPS = {
-    "bf16": BF16,
-    "fp8": FP8,
-    "gpt2": GPT2,
+    **{name: (*WITH_SERIAL, f"shape=models_{name}") for name in (*CLASSES, "training")},
+    **{
+        f"fp8_{name}": (*FIRST, DRAW, "dtype=fp8_block", f"shape=models_{name}") for name in CLASSES
+    },
+    **{
+        dtype: (*FIRST, DRAW, f"dtype={dtype}", "shape=[models_middle,models_large]")
+        for dtype in ("tf32", "int8")
+    },
+    "tuned": (
+        *("hw=h100", "timing.turns=15", DRAW, "backend=hopper", "shape=models", "baseline=first"),
+        *("+backend@backend.first=hopper", "backend.first.search=first"),
+    ),
+    "sustained": (
+        *("hw=h100", DRAW, "backend=hopper", "backend.hopper.search=first"),
+        *("shape=models_large", "timing=sustained"),
+    ),
+    "bf16": (*FIRST, "shape=[square,llama_prefill,llama_decode,3000x3000x3000]"),
+    "ragged": (*FIRST, "shape=ragged"),
+    "padded": (*FIRST, "shape=ragged", f"kernel={PADDED_MM}", "baseline=padded_mm"),
+    "fp8": (*FIRST, "dtype=fp8_block", "shape=[deepseek,6144x4608x7168]"),
+    "gpt2": (*FIRST, f"workload={GPT2_LOG}"),
     "mx": ("-m", *HOPPER, "dtype=mxfp4,mxfp8,nvfp4", "shape=[4096x4096x4096,16x28672x4096]"),
     "mx_large": (*HOPPER, "dtype=mxfp4", "shape=8192x8192x8192"),
     "grouped": ("-m", *HOPPER, "dtype=bf16,fp8_block", "shape=1x4096x7168", f"groups={EXPERTS}"),
-    "straddling": (*HOPPER, "shape=3000x3000x3000"),
-    "narrow": (*HOPPER, "shape=ragged", "backend.cublaslt.narrow_reduction=true"),
     "timer": (
         *(*TWINS, "backend=[twin,first]", "+backend@backend.first=cublaslt"),
         "backend.first.search=first",
     ),
     "classic": ("+experiment=hopper_bf16",),
-    "bf16_sustained": (*BF16, *SUSTAINED),
-    "fp8_sustained": (*FP8, *SUSTAINED),
-    "timer_sustained": (*TWINS, "backend=twin", *SUSTAINED),
-    "gpt2_sustained": (*GPT2, *SUSTAINED),
+}
+# Each takes under ten minutes.
+PARTS = {
+    "models": [*CLASSES, "training"],
+    "formats": [*(f"fp8_{name}" for name in CLASSES), "tf32", "int8"],
+    "suites": ["bf16", "ragged", "padded", "fp8", "gpt2", "mx", "mx_large", "grouped"],
+    "checks": ["timer", "classic"],
+    "cpu": ["cpu_fp32", "cpu_bf16"],
 }
 CPU_SWEEPS = {
     "cpu_fp32": (*CPU, "dtype=fp32", "shape=2048x2048x2048"),
@@ -58,7 +84,7 @@ class Goal:
     covers: Callable[[Result], bool]
     target: float | None
     backend: str = "hopper"
-    by_total_time: bool = False  # and not the geometric mean
+    calls: Callable[[Result], int] | None = None  # for total time, in place of the geometric mean
 
 
 def _shapes(
@@ -77,16 +103,43 @@ def _shapes(
     )
 
 
+def _named(ending: str) -> Callable[[Result], bool]:
+    return lambda row: row.name.endswith(ending)
+
+
+def _gpt2_calls(row: Result) -> int:
+    is_output_layer = GPT2_VOCABULARY in (row.m, row.n, row.k)
+    return row.calls if is_output_layer else row.calls * GPT2_LAYERS // GPT2_LAYERS_RECORDED
+
+
 CUBE, LARGE_CUBE, DECODE = "4096x4096x4096", "8192x8192x8192", "16x28672x4096"
 GOALS = [
+    *(
+        Goal(f"bf16, {tokens} tokens", name, _shapes(), target)
+        for (name, tokens), target in zip(CLASSES.items(), (1.13, 1.06, 1.025), strict=True)
+    ),
+    Goal("bf16, the three kinds below", "training", _shapes(), 1.025),
+    *(Goal(f"bf16, {name}", "training", _named(name), 1.025) for name in TRAINING_PASSES),
+    *(
+        Goal(f"`fp8_block`, {tokens} tokens", f"fp8_{name}", _shapes(), None)
+        for name, tokens in CLASSES.items()
+    ),
+    *(Goal(f"{dtype}, over 128 tokens", dtype, _shapes(), 1) for dtype in ("tf32", "int8")),
+    Goal("bf16, tuned over the first choice", "tuned", _shapes(), None),
+    Goal("bf16, 1025 to 8192 tokens, sustained", "sustained", _shapes(), None),
     Goal("bf16 4096³", "bf16", _shapes(CUBE), 0.95),
     Goal("bf16 8192³", "bf16", _shapes(LARGE_CUBE), 0.95),
+    Goal("bf16 3000³", "bf16", _shapes("3000x3000x3000"), None),
     Goal("bf16 `square` and `llama_prefill`", "bf16", _shapes("square", "llama_prefill"), 1.03),
     Goal("bf16 `llama_decode`", "bf16", _shapes("llama_decode"), 1.08),
-    Goal("bf16 `ragged`", "bf16", _shapes("ragged"), 4),
-    Goal("the same, cuBLASLt allowed bf16 split-K", "narrow", _shapes(), None),
-    Goal("bf16 3000³", "straddling", _shapes(), None),
-    Goal("GPT-2 training step, by total time", "gpt2", _shapes(), 2, by_total_time=True),
+    Goal("bf16 `ragged`", "ragged", _shapes(), 4),
+    Goal("the same, over padding in PyTorch", "padded", _shapes(), None),
+    Goal("GPT-2 training step, 12 layers", "gpt2", _shapes(), None, calls=_gpt2_calls),
+    Goal(
+        *("the same, without the output layer", "gpt2"),
+        *(lambda row: GPT2_VOCABULARY not in (row.m, row.n, row.k), None),
+        calls=_gpt2_calls,
+    ),
     Goal("`fp8_block` `deepseek`, M ≤ 128", "fp8", _shapes("deepseek", m=range(129)), 1.28),
     Goal("`fp8_block` `deepseek`, M = 4096", "fp8", _shapes("deepseek", m=range(4096, 4097)), 1.15),
     Goal("`fp8_block` 6144×4608×7168", "fp8", _shapes("6144x4608x7168"), 1.10),
