@@ -17,6 +17,9 @@ ROOT = Path(__file__).parents[1]
 # Enough samples for an interval, and no more: tests never judge speed.
 QUICK_TIMING = "timing.turns=3"
 
+# Or every run with the default backends would import torch. A test can still name it.
+os.environ["GEMM_PIPELINE_SKIP_TORCH"] = "1"
+
 
 @dataclass
 class Ran:

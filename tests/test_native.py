@@ -12,11 +12,14 @@ import yaml
 from waiting import wait_until
 
 from pipeline import KERNELS
+from pipeline.api.keywords import sweep
 from pipeline.backends.base import Arguments
 from pipeline.backends.library import LibraryBackend
 from pipeline.compiler.cache import build_library
 from pipeline.errors import Unsupported
+from pipeline.planning import lineup
 from pipeline.problem import Dtype, Request, Role, make_problem
+from pipeline.settings import Hardware
 
 CONF = KERNELS.parent / "conf"
 DTYPES = sorted(path.stem for path in CONF.glob("dtype/*.yaml"))
@@ -100,8 +103,8 @@ def test_every_dtype_in_every_layout_on_every_path(cli, variant):
 def test_batches_padding_and_column_major_output_on_more_threads_than_cores(cli):
     padded = ("lda=140", "ldb=150", "ldc=101", "ldd=103", "stride_d=20000", "batch=3")
     options = ("out_layout=t", "epilogue=bias_gelu", "beta=2", "backend.native.threads=5")
-    sweep = ("shape=[1x1x1,17x17x17,97x100x130]", "dtype=fp64,nvfp4", "layout=nt,tn")
-    assert_all_right(cli, 12, *padded, *options, *sweep)
+    swept = ("shape=[1x1x1,17x17x17,97x100x130]", "dtype=fp64,nvfp4", "layout=nt,tn")
+    assert_all_right(cli, 12, *padded, *options, *swept)
 
 
 def test_groups_with_every_kind_of_scale_and_narrow_output(cli):
@@ -115,8 +118,8 @@ def test_tiles_of_several_blocks_and_steps(cli):
 
 
 def test_training_epilogues_and_unknown_variants_are_rows_with_reasons(cli):
-    sweep = ("epilogue=none,dgelu", "variant=sse9")
-    ran = cli("-m", "hw=cpu", "backend=native", "shape=8x8x8", *sweep)
+    swept = ("epilogue=none,dgelu", "variant=sse9")
+    ran = cli("-m", "hw=cpu", "backend=native", "shape=8x8x8", *swept)
     plain, training = (row for row in ran.rows if row["backend"] == "native")
     assert plain["status"] == training["status"] == "unsupported"
     assert "no variant 'sse9'" in plain["reason"] and "portable" in plain["reason"]
@@ -192,3 +195,16 @@ def test_idle_threads_sleep_and_end_with_their_plan(library):
     wait_until(lambda: all(map(is_asleep, started)), limit_s=10)
     del plan
     wait_until(lambda: not started & set(os.listdir("/proc/self/task")), limit_s=10)
+
+
+@pytest.mark.parametrize(
+    ("is_installed", "skip", "joins"), [(True, "", True), (False, "", False), (True, "1", False)]
+)
+def test_torch_is_a_default_backend_where_it_is_installed(monkeypatch, is_installed, skip, joins):
+    monkeypatch.setenv("GEMM_PIPELINE_SKIP_TORCH", skip)
+    monkeypatch.setattr(lineup, "find_spec", lambda name: name if is_installed else None)
+    (options,) = sweep({"hw": "cpu"})
+    specs = lineup.lineup(options, Hardware(**options.hw), lineup.NamedKernels())
+    assert [spec.name for spec in specs] == ["numpy", "numba", "native"] + (
+        ["torch"] if joins else []
+    )

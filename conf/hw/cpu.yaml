@@ -3,7 +3,7 @@ name: cpu
 kind: cpu
 match: null
 baseline: numpy
-backends: [numpy, numba, native]
+backends: [numpy, numba, native] # and torch, where it is installed
 default_shape: 512x512x512
 peak_gbps: null
 peak_clock_mhz: null

@@ -1,7 +1,9 @@
 """Which backends a job runs: the baseline, those named, and the user's own kernels."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from typing import Any
 
 from pipeline.backends.in_memory import InMemory
@@ -30,7 +32,7 @@ def lineup(options: Options, hw: Hardware, passed: NamedKernels) -> list[Backend
         )
     users = expand_grid(users_specs(options, {**passed.own, **files}), options.grid or {})
     own = [*passed.aliases, *(spec.kernel_name for spec in users)]
-    named = options.backends if options.backends is not None else [] if own else hw.backends
+    named = options.backends if options.backends is not None else [] if own else _usual(hw)
     baseline = options.baseline or hw.baseline
     if baseline not in own:
         baseline = next((a for a, name in passed.aliases.items() if name == baseline), baseline)
@@ -52,6 +54,12 @@ def lineup(options: Options, hw: Hardware, passed: NamedKernels) -> list[Backend
             for spec in specs
         ]
     return specs
+
+
+def _usual(hw: Hardware) -> list[str]:
+    """numpy has no bf16 or int8 kernel to beat, and torch has. But it takes seconds to import."""
+    wants_torch = hw.kind == "cpu" and not os.environ.get("GEMM_PIPELINE_SKIP_TORCH")
+    return [*hw.backends, "torch"] if wants_torch and find_spec("torch") else hw.backends
 
 
 def _backend(name: str, options: Options, key: str, own: list[str]) -> BackendSpec:
