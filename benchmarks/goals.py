@@ -1,4 +1,4 @@
-"""The sweeps behind docs/performance.md, and the speed-up that each figure aims for."""
+"""The sweeps behind docs/reference/performance.md, and the speed-up that each figure aims for."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Which faulty kernels `allclose` catches, beside the pipeline: the table in docs/validation.md.
+"""Which faulty kernels `allclose` catches, beside the pipeline: as in validation.md.
 
 python -m benchmarks.tolerances
 

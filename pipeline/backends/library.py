@@ -17,7 +17,7 @@ VARIANTS_BYTES = 4 << 20
 TIMELINE_BYTES = 256 << 20
 
 
-def _raise(status: int, reply: CText) -> None:
+def require_ok(status: int, reply: CText) -> None:
     if status != abi.OK:
         kind = Unsupported if status == abi.UNSUPPORTED else KernelError
         raise kind(reply.read() or f"returned status {status}")
@@ -31,7 +31,7 @@ class LibraryPlan:
         default = CPrecision(**asdict(Precision.default(problem.accumulator)))
         planned = CPlanned(precision=default)
         arguments = (byref(self._problem), options, name.encode(), byref(planned), self.reply)
-        _raise(library.gemm_plan(*arguments), self.reply)
+        require_ok(library.gemm_plan(*arguments), self.reply)
         self.handle = ctypes.c_void_p(planned.plan)
         weakref.finalize(self, library.gemm_destroy, self.handle).atexit = False
         self.workspace_bytes: int = planned.workspace_bytes
@@ -49,7 +49,7 @@ class LibraryPlan:
 
     def prepare(self, arguments: Arguments) -> object:
         struct = byref(abi.c_arguments(arguments))
-        _raise(self._library.gemm_prepare(self.handle, struct, self.reply), self.reply)
+        require_ok(self._library.gemm_prepare(self.handle, struct, self.reply), self.reply)
         return arguments.prepared
 
     def bind(self, arguments: Arguments) -> Launch:
@@ -59,11 +59,11 @@ class LibraryPlan:
     def bind_logged(self, arguments: Arguments, log: TileLog) -> Launch:
         structs = byref(abi.c_arguments(arguments)), byref(abi.CTileLog(**asdict(log)))
         launch = self._library.gemm_launch_logged
-        return lambda: _raise(launch(self.handle, *structs, self.reply), self.reply)
+        return lambda: require_ok(launch(self.handle, *structs, self.reply), self.reply)
 
     def launch(self, struct: object) -> None:
         if status := self._library.gemm_launch(self.handle, struct, self.reply):
-            _raise(status, self.reply)
+            require_ok(status, self.reply)
 
     def route(self, arguments: Arguments) -> str | None:
         return self._ask("gemm_route", arguments, 4096)
@@ -75,7 +75,7 @@ class LibraryPlan:
         if not hasattr(self._library, name):
             return None
         reply, struct = CText.empty(capacity), abi.c_arguments(arguments)
-        _raise(getattr(self._library, name)(self.handle, byref(struct), reply), reply)
+        require_ok(getattr(self._library, name)(self.handle, byref(struct), reply), reply)
         return reply.read() or None
 
 
@@ -98,13 +98,13 @@ class LibraryBackend:
         self._listing = CText.empty(VARIANTS_BYTES)
         reply = CText.empty()
         if hasattr(library, "gemm_version"):
-            _raise(library.gemm_version(reply), reply)
+            require_ok(library.gemm_version(reply), reply)
         self.version = reply.read()
 
     def variants(self, problem: Problem) -> list[str]:
         struct, reply = abi.c_problem(problem), self._listing
         reply.text[0] = b"\0"
-        _raise(self._library.gemm_variants(byref(struct), self._options, reply), reply)
+        require_ok(self._library.gemm_variants(byref(struct), self._options, reply), reply)
         return reply.read().splitlines()
 
     def own_plan(self, problem: Problem, variant: str) -> LibraryPlan:

@@ -9,7 +9,7 @@ from ctypes import byref
 
 from pipeline.backends import abi
 from pipeline.backends.abi import CText
-from pipeline.backends.library import LibraryBackend, LibraryPlan, _raise
+from pipeline.backends.library import LibraryBackend, LibraryPlan, require_ok
 from pipeline.compiler.cache import Built, build_code_object
 from pipeline.errors import Unsupported
 from pipeline.files import cache_folder, write_text
@@ -35,7 +35,7 @@ class OnDemandBackend(LibraryBackend):
     def missing_sources(self, problem: Problem, variant: str) -> list[str]:
         struct, reply = abi.c_problem(problem), CText.empty(SOURCES_BYTES)
         arguments = (byref(struct), self._options, variant.encode(), reply)
-        _raise(self._library.gemm_missing_sources(*arguments), reply)
+        require_ok(self._library.gemm_missing_sources(*arguments), reply)
         return [f"{source}\n" for source in reply.read().split("\n\n") if source]
 
     def compile_source(self, source: str) -> Built:
@@ -62,4 +62,4 @@ class OnDemandBackend(LibraryBackend):
             for source, built in zip(sources, pool.map(self.compile_source, sources), strict=True):
                 reply = CText.empty()
                 status = self._library.gemm_load_code(source.encode(), bytes(built.path), reply)
-                _raise(status, reply)
+                require_ok(status, reply)
