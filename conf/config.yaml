@@ -64,6 +64,8 @@ validate: true
 reference: auto # where the float64 product is computed: gpu or cpu
 strict: false # also fail where a kernel that you named was unsupported or not deterministic
 timeout_s: 120 # for any one step of a kernel
+soak: null # a burn-in of this length for each case, such as 10m
+soak_memory: null # the share of the free memory that it fills; null for 0.8, or 256 MiB on a CPU
 profile: null # ncu, sanitizer or timeline; on AMD, rocprof or thread_trace
 recording: null # for probe=replay
 metric_names: null # superbench also writes its names to metrics.json

@@ -14,6 +14,7 @@ Arrays = Literal["auto", "numpy", "torch"]
 Scalar = bool | int | float | str
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(gt=0, le=0.95)]
 
 USUAL_FUNCTION = "gemm"  # of a kernel file, unless FILE:name picks another
 OTHER_USUAL_FUNCTION = "matmul"
@@ -134,6 +135,8 @@ class Settings:
     inputs: str | None
     metric_names: Literal["superbench"] | None
     probe: dict[str, Any] | None
+    soak: Positive | None = added(lambda: None)  # in seconds
+    soak_memory: Share | None = added(lambda: None)
 
     @property
     def baseline(self) -> str:

@@ -164,6 +164,34 @@ def test_a_users_hip_file_is_compiled_and_judged(cli, mock_card):
     )
 
 
+FLIPS_ON_THE_MOCK = """
+#include <stdint.h>
+using bf16 = uint16_t;
+static float wide(bf16 code) { return __builtin_bit_cast(float, uint32_t(code) << 16); }
+extern "C" int gemm(bf16* a, bf16* b, bf16* d, int64_t m, int64_t n, int64_t k, void* stream) {
+    static int launches;
+    for (int at = 0; at < m * n; ++at) {
+        float sum = 0;
+        for (int i = 0; i < k; ++i) sum += wide(a[at / n * k + i]) * wide(b[at % n * k + i]);
+        const uint32_t bits = __builtin_bit_cast(uint32_t, sum);
+        d[at] = sum != sum ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    }
+    if (++launches == 100) *d ^= 1;
+    return 0;
+}
+"""
+
+
+def test_a_burn_in_gives_each_card_a_verdict(cli, mock_card):
+    (cli.folder / "flips.hip").write_text(FLIPS_ON_THE_MOCK)
+    environment = mock_card(*RADEON) | {"MOCK_HIP_CARDS": "2"}
+    job = ("shape=8x8x8", "baseline=hip", "kernel=flips.hip", "tune.search=first", *FEW_LAUNCHES)
+    ran = cli(*job, "soak=1s", "soak_memory=2e-3", "device=all", env=environment)
+    assert [row["mismatches"] for row in ran.rows] == [0, 1] * 2, ran.output
+    assert all(row["soak"]["launches"] for row in ran.rows) and ran.status == 1
+    assert ran.stdout.count(f"({RADEON[0]}): failed") == 2 and "could not read" in ran.stdout
+
+
 def test_the_card_owners_command(cli, mock_card):
     few = ["dtype=bf16", "layout=nt", "variant=64x64", "shape=17x17x17", "tracking=off"]
     done = subprocess.run(

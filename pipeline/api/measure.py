@@ -19,6 +19,7 @@ from pipeline.engine.process.gpu_lock import taking_turns
 from pipeline.engine.process.runner import Runner
 from pipeline.engine.process.supervisor import Workers
 from pipeline.engine.running import run_task
+from pipeline.engine.soak.burning import burn_in
 from pipeline.engine.task import CaseTask
 from pipeline.errors import UsageError
 from pipeline.planning.cases import CasePlanner
@@ -35,6 +36,7 @@ from pipeline.reporting.rows import Reproduce, case_rows
 from pipeline.settings import Job
 
 SHAPE_KEYS = ("shape.sizes", "workload", "inputs")
+SOAK_FOLDER = Path("soak")  # of the burn-ins' logs, the only files that the engine writes for us
 
 
 def check(
@@ -95,7 +97,7 @@ def _measure(function: str, passed: NamedKernels, keys: dict[str, Any], isolate:
             check_device(job, runners.get(device_request(job.settings)))
         for job in jobs:
             runner = runners.get(device_request(job.settings))
-            rows += _rows(job, runner, function == "bench", reproduce)
+            rows += _rows(job, runner, function == "bench", reproduce, out)
     names = [*passed.own, *passed.aliases]
     call = ", ".join([*names, *(f"{k}={v!r}" for k, v in keys.items() if k != "baseline")])
     about = Sweep(uuid.uuid4().hex, started, f"pipeline.{function}({call})", list(planner.notes))
@@ -106,13 +108,17 @@ def _measure(function: str, passed: NamedKernels, keys: dict[str, Any], isolate:
     return results
 
 
-def _rows(job: Job, runner: Runner, is_timed: bool, reproduce: Reproduce) -> Iterator[Result]:
+def _rows(
+    job: Job, runner: Runner, is_timed: bool, reproduce: Reproduce, out: str | None
+) -> Iterator[Result]:
     device = runner.info
     lineup = build_lineup(job.settings, device)
     for planned in job.cases:
         task = CaseTask(job.settings, planned.case, lineup.ready, lineup.stopped, is_timed=is_timed)
         with taking_turns(device, lambda: False) if is_timed else nullcontext():
             run = run_task(task, runner)
+            log = Path(out).expanduser() / SOAK_FOLDER / f"{run.id}.jsonl" if out else None
+            run = burn_in(task, run, runner, log)
         print(runner.take_output(), end="")
         verdicts = Verdicts(run=run.id, findings=[each.finding for each in run.measurements])
-        yield from case_rows(job, planned, run, verdicts, Path(), reproduce)
+        yield from case_rows(job, planned, run, verdicts, SOAK_FOLDER, reproduce)

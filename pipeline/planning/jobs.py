@@ -31,6 +31,7 @@ def jobs_for(
     """Only hw=auto and device=all open a device."""
     hw = _hardware(planner.presets, options, runners)
     probe = _probe(options)
+    _require_valid_soak(options)
     cases = [] if probe else planner.cases(options, hw, given)
     devices = _devices(options, hw, runners)
     backends = lineup(options, hw, passed)
@@ -51,10 +52,19 @@ def jobs_for(
             inputs=options.inputs and str(Path(options.inputs).expanduser().absolute()),
             metric_names=options.metric_names,
             probe=probe,
+            soak=options.soak,
+            soak_memory=options.soak_memory,
         )
         share = cases[turn :: len(devices)] if options.split else cases
         jobs.append(Job("", settings, share, []))
     return jobs
+
+
+def _require_valid_soak(options: Options) -> None:
+    if options.soak_memory and not options.soak:
+        raise UsageError("soak_memory= goes with a burn-in, such as soak=10m.")
+    if options.soak and (options.probe or not options.validate):
+        raise UsageError("soak= needs validated GEMMs. Leave out probe= and validate=false.")
 
 
 def _driver(options: Options) -> str | None:

@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, NonNegativeInt, PositiveInt, ValidationError
 
+from pipeline.durations import seconds
 from pipeline.errors import UsageError
 from pipeline.problem.gemm import Init
 from pipeline.records.folder import adapter
-from pipeline.settings import Arrays, Positive, Profile, Scalar, Timing, Tuning, strict
+from pipeline.settings import Arrays, Positive, Profile, Scalar, Share, Timing, Tuning, strict
 
 Typed = TypeVar("Typed")
 Stage = Literal["all", "plan", "generate", "run", "validate", "report", "compare"]
@@ -96,6 +97,8 @@ class Options:
     reference: Literal["auto", "gpu", "cpu"]
     strict: bool
     timeout_s: Positive
+    soak: Annotated[float, BeforeValidator(seconds)] | None
+    soak_memory: Share | None
     profile: Profile | None
     recording: Text | None
     metric_names: Literal["superbench"] | None

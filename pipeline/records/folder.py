@@ -85,6 +85,10 @@ class CaseFolder:
     def outputs(self) -> Path:
         return self.path / "outputs"
 
+    @property
+    def soak_log(self) -> Path:
+        return self.path / "soak.jsonl"
+
     def read_run(self) -> Run | None:
         return read_record(self.path / "run.json", Run)
 

@@ -10,12 +10,15 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from pipeline.errors import UsageError
 from pipeline.files import write_text
+from pipeline.records.soak import BurnIn
 
 SCHEMA = 1
 RESULTS_FILE = "results.jsonl"
 
-Status = Literal["ok", "unchecked", "unsupported", "build_failed", "wrong", "crashed", "timeout"]
-FAILED: frozenset[Status] = frozenset({"build_failed", "wrong", "crashed", "timeout"})
+Status = Literal[
+    "ok", "unchecked", "unsupported", "build_failed", "wrong", "crashed", "timeout", "degraded"
+]
+FAILED: frozenset[Status] = frozenset({"build_failed", "wrong", "crashed", "timeout", "degraded"})
 
 
 @dataclass(frozen=True)
@@ -159,6 +162,9 @@ class Result(Outcome, CaseRow):
     deterministic: bool | None = None
     launches_checked: int | None = None  # of the timed launches
     launches_timed: int | None = None
+    soak_s: float | None = None  # the length of the burn-in that was asked for
+    mismatches: int | None = None  # its launches with a wrong output; None if none was compared
+    soak: BurnIn | None = None
     failure: Failure | None = None
     kept_tensors: str | None = None  # the folder with the inputs and outputs that failed
     reproduce: str | None = None

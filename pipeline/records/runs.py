@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pipeline.problem import Precision
 from pipeline.records.device import DeviceInfo
 from pipeline.records.results import SCHEMA, Candidate, Failure, Reading, Status
+from pipeline.records.soak import BurnIn
 from pipeline.settings import Job
 
 STAND_IN_SUFFIX = " (bf16)"
@@ -69,6 +70,7 @@ class Measurement:
     deterministic: bool | None = None
     launches_timed: int = 0
     launches_checked: int = 0
+    soak: BurnIn | None = None
     counters: dict[str, float] = field(default_factory=dict)
     artifacts: dict[str, str] = field(default_factory=dict)  # relative to the record's folder
 

@@ -79,6 +79,9 @@ def case_rows(
         }
         for name in ("variant", "route", "workspace_bytes", "build", "candidates", "counters"):
             fields[name] = getattr(record, name)
+        fields |= {"soak_s": settings.soak, "soak": record.soak}
+        if record.soak and (record.soak.compared or record.soak.mismatches):
+            fields["mismatches"] = record.soak.mismatches
         if record.precision:
             fields["precision"] = record.precision.shortfall(problem.accumulator) or None
         if finding:

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from rich.console import Console
 
+from pipeline.engine.soak.verdict import judged_run
 from pipeline.errors import UsageError
 from pipeline.files import replacing
 from pipeline.identity import short_hash
 from pipeline.records.folder import MERGED_FOLDER, PROBE_CASE, CaseFolder, read_manifest
 from pipeline.records.results import RESULTS_FILE, Result, Row, read_results, write_results
-from pipeline.records.runs import Manifest
+from pipeline.records.runs import Manifest, Verdicts
 from pipeline.records.sweep import Sweep
 from pipeline.reporting.reproduce import command_of
 from pipeline.reporting.rows import case_rows
@@ -33,6 +34,9 @@ def gather(out: Path, manifest: Manifest) -> tuple[list[Row], Sweep]:
                 rows += case_rows(job, planned, run, verdicts, folder.path.relative_to(out))
             else:
                 unfinished += 1
+                if not run and (run := judged_run(folder.soak_log)):  # a burn-in was cut short
+                    verdicts = Verdicts(run=run.id, findings=[e.finding for e in run.measurements])
+                    rows += case_rows(job, planned, run, verdicts, folder.path.relative_to(out))
                 if folder.fault.exists() and unfinished <= SHOWN_FAULTS:
                     notes.append(f"Not finished: {folder.fault.read_text(encoding='utf-8')}")
     for merged in sorted((out / MERGED_FOLDER).glob(f"*/{RESULTS_FILE}")):

@@ -8,6 +8,7 @@ from pipeline.backends.loaded_files import file_state
 from pipeline.engine.lineup import Lineup
 from pipeline.engine.process.supervisor import Worker
 from pipeline.engine.running import run_task
+from pipeline.engine.soak.burning import burn_in
 from pipeline.engine.task import CaseTask
 from pipeline.errors import MachineFault
 from pipeline.records.folder import CaseFolder
@@ -53,7 +54,7 @@ def run_case(
     keep_outputs: bool,
 ) -> Run:
     """Raises MachineFault, and then an earlier record of the same code stays."""
-    if not (earlier := folder.read_run()):
+    if not (earlier := folder.read_run()) and not folder.soak_log.exists():
         shutil.rmtree(folder.path, ignore_errors=True)
     task = CaseTask(
         *(settings, planned.case, lineup.ready, lineup.stopped),
@@ -62,7 +63,7 @@ def run_case(
         keep_outputs=folder.outputs if keep_outputs else None,
     )
     try:
-        run = run_task(task, worker, lineup.fingerprint)
+        run = burn_in(task, run_task(task, worker, lineup.fingerprint), worker, folder.soak_log)
     finally:
         printed, files = worker.take_output(), worker.take_files()
     finished = {e.key for e in earlier.measurements if e.stopped is None} if earlier else set()

@@ -26,6 +26,7 @@ template: |
     epilogue   none, bias, relu, gelu, bias_relu, bias_gelu, and the training ones
     init       normal, uniform, pattern, ones, zeros, outliers; or inputs=FILE.npz
     timing     burst (a rested device), sustained (at its power cap), single (as other tools time)
+    soak       a burn-in, such as soak=10m device=all: long load, with every launch compared
     stage      all, plan, generate, run, validate, report, compare
     out        the run's folder; giving it again resumes
     tracking   mlflow or off

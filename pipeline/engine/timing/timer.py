@@ -13,6 +13,7 @@ from pipeline.engine.checking.judge import Judge
 from pipeline.engine.execution.batch import Batch, Observation
 from pipeline.engine.execution.contender import Contender
 from pipeline.engine.execution.disguise import varies_product
+from pipeline.engine.timing.slowing import sustained_remarks
 from pipeline.engine.timing.turns import rest_after, settle, short_turn, take_turn
 from pipeline.records.results import Reading
 from pipeline.settings import Timing
@@ -94,13 +95,19 @@ class Timer:
     def _sustained(self, contenders: list[Contender]) -> None:
         """Long turns without rests. A turn's first half runs at the clock of the one before."""
         warm_at = time.monotonic() + self._timing.warmup_s
+        warming_us: defaultdict[Contender, list[float]] = defaultdict(list)
         for each in contenders:
             self._turn(each, short_turn(each, SUSTAINED_BATCH_US), counts=False)
         while time.monotonic() < warm_at and any(each.is_running for each in contenders):
-            self._long_turn(next(self._shuffled(contenders)), counts=False)
+            each = next(self._shuffled(contenders))
+            warming_us[each].append(self._long_turn(each, counts=False))
         for _ in range(self._timing.turns):
             for each in self._shuffled(contenders):
                 each.record.samples_us.append(self._long_turn(each, counts=True))
+        for each in filter(lambda each: each.is_running, contenders):
+            turns, times_us = self._turns[each], warming_us[each] + each.record.samples_us
+            waited = turns.waited_s / turns.taken_s if turns.taken_s else None
+            each.record.remarks += sustained_remarks(times_us, waited)
 
     def _long_turn(self, contender: Contender, counts: bool) -> float:
         half_us = 500 * self._timing.turn_ms

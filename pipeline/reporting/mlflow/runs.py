@@ -33,7 +33,7 @@ METRICS = (
     *("tflops", "time_us", "gbps", "roofline_share", "spread", "speedup", "speedup_low"),
     *("speedup_high", "baseline_time_us", "tflop_per_joule", "workspace_bytes", "max_error"),
     *("relative_error", "bound_used", "quantization_error", "elements", "differing"),
-    "cpu_wait",
+    *("cpu_wait", "mismatches"),
 )
 TAGS = (
     # A later validation may change these, and params cannot change.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pipeline.records.results import ProbeResult, Result, Row
 from pipeline.records.sweep import Sweep
 from pipeline.reporting import wording
+from pipeline.reporting.model.burn_in import BurnedDevice, burned_devices
 from pipeline.reporting.model.cliffs import Cliff, find_cliffs
 from pipeline.reporting.model.fleet import Member, survey
 from pipeline.reporting.model.labels import NamedResult, name_results
@@ -40,6 +41,10 @@ class Summary:
         return [finding for member in self.fleet for finding in member.findings]
 
     @property
+    def burned(self) -> list[BurnedDevice]:
+        return burned_devices(self.entries)
+
+    @property
     def notes(self) -> list[str]:
         if not self.sweep.unfinished:
             return self.sweep.notes
@@ -53,6 +58,7 @@ class Summary:
         found = self.remarks | {
             "Cliffs": [str(cliff) for cliff in self.cliffs],
             "Suspect devices": self.suspects,
+            "Burn-in": [str(device) for device in self.burned],
             "Notes": self.notes,
         }
         return {topic: lines for topic, lines in found.items() if lines}

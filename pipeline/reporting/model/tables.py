@@ -49,11 +49,11 @@ class Table:
 
 
 def tone(verdict: str) -> str:
-    if verdict in FAILED or verdict in ("slower", "slow", "broken", "missing", "failing", "below"):
+    if verdict in (*FAILED, "failed", "slower", "slow", "broken", "missing", "failing", "below"):
         return "bad"
-    if verdict in ("ok", "faster", "fixed", "met"):
+    if verdict in ("ok", "passed", "faster", "fixed", "met"):
         return "good"
-    return "doubtful" if verdict in ("unchecked", "unclear") else "quiet"
+    return "doubtful" if verdict in ("unchecked", "unfinished", "untested", "unclear") else "quiet"
 
 
 def results_table(entries: list[NamedResult]) -> Table:

@@ -12,6 +12,7 @@ from pipeline.reporting.model.summary import Summary
 
 ELEMENTS = {
     "wrong": "failure",
+    "degraded": "failure",
     "build_failed": "error",
     "crashed": "error",
     "timeout": "error",

@@ -12,10 +12,12 @@ from pipeline import __version__
 from pipeline.records.results import Result, Row
 from pipeline.reporting import wording
 from pipeline.reporting.charts import figures, svg
+from pipeline.reporting.charts.burn_in import burn_in_pictures
 from pipeline.reporting.charts.error_map import error_map
 from pipeline.reporting.charts.timeline import Timeline, read_timeline
 from pipeline.reporting.model import tables, totals
 from pipeline.reporting.model.artifacts import artifacts_of
+from pipeline.reporting.model.burn_in import burn_in_table
 from pipeline.reporting.model.labels import describe, environment_of, grouped
 from pipeline.reporting.model.summary import Summary
 
@@ -64,6 +66,8 @@ def report_html(summary: Summary, folder: Path) -> str:
         throttles=sorted({why for e in entries for r in e.row.telemetry for why in r.throttle}),
         efficiency=figures.efficiency(entries),
         error_map=lambda row: isinstance(row, Result) and error_map(row),
+        burn_in_table=burn_in_table,
+        burn_in_pictures=burn_in_pictures,
         timelines=_timelines(summary, folder),
         environment=_environment(summary.rows),
     )

@@ -5,6 +5,7 @@ import io
 from dataclasses import fields
 
 from pipeline.records.results import Row
+from pipeline.records.soak import BurnIn
 from pipeline.reporting import wording
 
 FIRST_COLUMNS = (
@@ -24,7 +25,10 @@ def flatten(row: Row) -> dict[str, object]:
             flat |= {f"{field.name}.{key}": each for key, each in value.items()}
         elif isinstance(value, tuple):
             flat[field.name] = " ".join(map(str, value))
-        elif not isinstance(value, list) and field.name != "failure":
+        elif isinstance(value, BurnIn):
+            single = {k: v for k, v in vars(value).items() if not isinstance(v, list | dict)}
+            flat |= {f"soak.{key}": each for key, each in single.items()}
+        elif not isinstance(value, list) and field.name not in ("failure", "soak"):
             flat[field.name] = value
     return flat
 
