@@ -28,7 +28,7 @@ stride_c: null
 stride_d: null
 init: normal # or uniform, pattern, ones, zeros, outliers
 seed: 0
-inputs: null # an .npz of your own operands
+inputs: null # an .npz or .safetensors of your own operands
 workload: null # a trace, log, table or config.json, in place of shape=
 tokens: null # for a config.json
 tp: null

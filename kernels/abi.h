@@ -33,7 +33,10 @@ enum gemm_format {
     GEMM_E8M0 = 11,
     GEMM_INT8 = 12,
     GEMM_INT32 = 13,
-    GEMM_BIT = 14 /* eight a byte, the lowest offset in bit 0 */
+    GEMM_BIT = 14,   /* eight a byte, the lowest offset in bit 0 */
+    GEMM_INT4 = 15,  /* two's complement, packed as GEMM_E2M1 is */
+    GEMM_UINT4 = 16, /* packed likewise. Unsigned weights always come with GEMM_ZERO_B */
+    GEMM_UINT8 = 17
 };
 
 /* Shapes are logical; the strides say how each is stored. */
@@ -52,7 +55,10 @@ enum gemm_role {
     GEMM_AUX_OUT = 11,       /* [M, N], output: the same, saved by the forward pass */
     GEMM_SUM_D = 12,         /* [1, N], output: D summed over M (the bias gradient) */
     GEMM_SUM_A = 13,         /* [1, M], output: A summed over K */
-    GEMM_SUM_B = 14          /* [1, N], output: B summed over K */
+    GEMM_SUM_B = 14,         /* [1, N], output: B summed over K */
+    GEMM_ZERO_B = 15,        /* uint8, laid out as GEMM_SCALE_B: a weight is (code - zero) * scale */
+    GEMM_SCALE_INDEX = 16    /* [1, K] int32: the row of B's scales and zeros for each k, in place of
+                                k / block_rows. It holds those same numbers in another order */
 };
 
 /* GELU is the tanh form. The derivatives multiply the result by f'(GEMM_AUX_IN). */
@@ -140,6 +146,13 @@ static inline uint32_t gemm_roles_present(const gemm_problem* problem) {
     return roles;
 }
 
+/* Integer weights with scales, or weights of 4 or 8 bits against 16-bit activations. */
+static inline int gemm_has_quantised_weights(const gemm_problem* problem) {
+    const int a = problem->tensors[GEMM_A].format, b = problem->tensors[GEMM_B].format;
+    if (b == GEMM_INT8) return problem->accumulator != GEMM_INT32;
+    return (a == GEMM_FP16 || a == GEMM_BF16) && b >= GEMM_E4M3;
+}
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -163,7 +176,8 @@ int gemm_launch(void* plan, const gemm_arguments* arguments, gemm_text reply);
 void gemm_destroy(void* plan);
 
 /* Optional, both or neither: an untimed step that packs weights or lays out scales, once for many
- * launches. It sees only B, the bias and the scales, and enqueues work that fills
+ * launches. It sees only B, the bias, the scales and what goes with them,
+ * and enqueues work that fills
  * `arguments->prepared`. The launches on those weights get the same buffer, and must only read it.
  * Several such buffers are in use at once. A plan whose size is 0 has no such step. */
 int64_t gemm_prepared_bytes(void* plan);

@@ -15,7 +15,16 @@ class Format:
 
     @property
     def is_integer(self) -> bool:
-        return self.name in ("int8", "int32", "bit")
+        return "int" in self.numpy_name
+
+    @property
+    def has_zero_points(self) -> bool:
+        """Unsigned weights always come with them."""
+        return self.name.startswith("uint")
+
+    @property
+    def lowest(self) -> float:
+        return 0 if self.has_zero_points else -self.largest - self.is_integer
 
     @property
     def saturates(self) -> bool:
@@ -44,5 +53,8 @@ FORMATS = {
         Format("int8", 12, 8, "int8", 7, 0, 127),
         Format("int32", 13, 32, "int32", 31, 0, 2**31 - 1),
         Format("bit", 14, 1, "uint8", 1, 0, 1),
+        Format("int4", 15, 4, "int4", 3, 0, 7),
+        Format("uint4", 16, 4, "uint4", 4, 0, 15),
+        Format("uint8", 17, 8, "uint8", 8, 0, 255),
     )
 }

@@ -35,6 +35,7 @@ def test_every_dtype_runs_or_names_the_rule_that_it_breaks(cli):
         "mxfp8": "compute capability 10.0",
         "nvfp4": "compute capability 10.0",
     }
+    never |= {dtype: "weight-only" for dtype in DTYPES if dtype.endswith(("a16", "_zp", "a8"))}
     expected = {(dtype, layout): words for dtype, words in never.items() for layout in ("nt", "tn")}
     expected |= {(dtype, "tn"): "layout=nt" for dtype in ("fp8", "fp8_fast", "fp8_block")}
     refused = refusals(rows, "dtype", "layout")

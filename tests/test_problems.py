@@ -53,7 +53,7 @@ def test_every_dtype_on_every_cpu_backend(cli):
         "beta=2",
         "stride_a=30000",
     )
-    assert (not_ok(ran), len(ran.rows)) == ([], 14 * 3)
+    assert (not_ok(ran), len(ran.rows)) == ([], 21 * 3)
     error = {row["dtype"]: row["quantization_error"] for row in ran.rows}
     assert error["fp32"] == 0 < error["fp16"] < error["bf16"] < error["fp8"] < error["nvfp4"]
     assert error["nvfp4"] < error["mxfp4"] < 0.2

@@ -256,9 +256,9 @@ QUARK = {"dtype": "fp8_e4m3", "qscheme": "per_channel"}
         (group(FP4 | {"group_size": 32}, FP4), "mxfp4 mx mx", False),
         (group(FP8, FP8, ["re:.*mlp.*"]), "fp16 none none", False),
         ({"global_quant_config": {"weight": QUARK, "input_tensors": QUARK}}, "fp8 row row", False),
-        (group(FP4 | {"group_size": 16}), "nvfp4 nvfp4 nvfp4", True),
-        (group({"type": "int", "num_bits": 4}), "fp16 none none", True),
-        ({"quant_method": "awq", "bits": 4, "zero_point": True}, "fp16 none none", True),
+        (group(FP4 | {"group_size": 16}), "nvfp4_a16 none nvfp4", False),
+        (group({"type": "int", "num_bits": 4}), "w4a16 none group", False),
+        ({"quant_method": "awq", "bits": 4, "zero_point": True}, "w4a16_zp none group", False),
         ({"quant_method": "new"}, "fp16 none none", True),
     ],
 )

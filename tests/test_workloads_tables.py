@@ -89,7 +89,7 @@ def test_the_fastest_of_a_tables_times_is_kept(read, text, time_us):
     ("file_name", "kernel", "expected"),
     [
         ("a8w8_blockscale_tuned_gemm.csv", "other_a8w8_tile", ("e4m3", "128x128")),
-        ("a8w8_blockscale_tuned_gemm.csv", "a8w8_rowwise_256", ("int8", "none")),
+        ("a8w8_blockscale_tuned_gemm.csv", "a8w8_rowwise_256", ("int8", "row")),
         ("a8w8_tuned_gemm.csv", "a8w8_blockscale_1x128", ("e4m3", "128x128")),
         ("a4w4_blockscale_tuned_gemm.csv", "f4gemm_bf16_per1x32", ("e2m1", "mx")),
         ("a8w8_bpreshuffle_untuned_gemm.csv", "", ("e4m3", "row")),

@@ -183,11 +183,11 @@ def test_recorded_groups_quantised_weights_and_convolutions(record):
 
     workload = record(step)
     assert [each[:-3] for each in described(workload)] == [
-        "40x48x32 nt bf16", "3x64x128 nt bf16", "5x48x128 nt bf16",
+        "40x48x32 nt bf16", "3x64x128 nt w4a16_zp", "5x48x128 nt w8a16",
     ]  # fmt: skip
     assert workload.entries[0].request.groups == (8, 0, 16, 16)
-    for words in ("4-bit integer weights", "8-bit integer weights", "1 call of aten::convolution"):
-        assert words in notes(workload)
+    assert [problem(each).b.group for each in workload.entries[1:]] == [32, 128]
+    assert "1 call of aten::convolution" in notes(workload)
 
 
 @pytest.mark.parametrize(

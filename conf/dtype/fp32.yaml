@@ -8,3 +8,5 @@ scale_a: none
 scale_b: none
 scale_rule: floor
 accumulator: fp32
+group: 128
+reordered: false

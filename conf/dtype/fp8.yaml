@@ -8,3 +8,5 @@ scale_a: tensor
 scale_b: tensor
 scale_rule: floor
 accumulator: fp32
+group: 128
+reordered: false

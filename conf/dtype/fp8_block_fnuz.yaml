@@ -8,3 +8,5 @@ scale_a: 1x128
 scale_b: 128x128
 scale_rule: floor
 accumulator: fp32
+group: 128
+reordered: false

@@ -8,3 +8,5 @@ scale_a: mx
 scale_b: mx
 scale_rule: floor
 accumulator: fp32
+group: 128
+reordered: false

@@ -8,3 +8,5 @@ scale_a: nvfp4
 scale_b: nvfp4
 scale_rule: floor
 accumulator: fp32
+group: 128
+reordered: false

@@ -113,6 +113,8 @@ const char* why_unsupported(const gemm_problem& problem) {
     constexpr uint32_t kKnownRoles = GEMM_ROLE_BIT(GEMM_BIAS + 1) - 1;
     if (problem.abi_version != GEMM_ABI_VERSION) return "built for another version of abi.h";
     if (problem.groups) return "no grouped GEMM";
+    if (gemm_has_quantised_weights(&problem))
+        return "no kernel for weight-only formats, or for int8 with scales";
     if (gemm_roles_present(&problem) & ~kKnownRoles || problem.activation > GEMM_GELU)
         return "the epilogue can add C and a bias, and apply ReLU or GELU, but no more";
     if (problem.accumulator != GEMM_FP32) return "sums are fp32 only";

@@ -5,6 +5,7 @@
 #include "abi_text.h"
 #include "native.h"
 #include "pool.h"
+#include "weights.h"
 
 enum { CODES_OF_A_BYTE = 256 };
 
@@ -25,6 +26,7 @@ typedef struct {
     const gemm_problem* problem;
     schedule plan;
     float scale_values[2][CODES_OF_A_BYTE]; /* by GEMM_A and GEMM_B */
+    weights_plan* weights; /* for integer weights in groups, in place of all the above */
 } native_plan;
 
 typedef struct {
@@ -156,6 +158,8 @@ static bool can_use(const dot_unit* unit, const gemm_problem* problem) {
 }
 
 int gemm_variants(const gemm_problem* problem, const char* options, gemm_text reply) {
+    if (has_weight_groups(problem))
+        return weights_variants(problem, gemm_option_is(options, "search", "exhaustive"), reply);
     const int status = check_support(problem, reply);
     if (status != GEMM_OK) return status;
     /* Beside wider vectors, portable never wins, and takes the longest to time. */
@@ -179,7 +183,7 @@ static void tabulate_scales(native_plan* native, int role, int scales) {
 
 int gemm_plan(const gemm_problem* problem, const char* options, const char* variant,
               gemm_planned* planned, gemm_text reply) {
-    const int status = check_support(problem, reply);
+    const int status = has_weight_groups(problem) ? GEMM_OK : check_support(problem, reply);
     if (status != GEMM_OK) return status;
     const instruction_set* instructions = NULL;
     const arithmetic* reals = NULL;
@@ -209,6 +213,15 @@ int gemm_plan(const gemm_problem* problem, const char* options, const char* vari
     if (!native) return gemm_reply(reply, GEMM_FAILED, "out of memory");
     native->problem = problem;
     const int most_threads = threads ? threads : smaller(available_cpus(), MOST_THREADS);
+    if (has_weight_groups(problem)) {
+        const int made =
+            weights_make_plan(problem, variant, most_threads, &native->weights, planned, reply);
+        if (made == GEMM_OK)
+            planned->plan = native;
+        else
+            free(native);
+        return made;
+    }
     native->plan = make_schedule(problem, instructions, reals, most_threads);
     if (!pool_retain(native->plan.threads)) {
         gemm_reply(reply, GEMM_FAILED, "could not start %d threads", native->plan.threads);
@@ -233,6 +246,10 @@ int gemm_plan(const gemm_problem* problem, const char* options, const char* vari
 int gemm_launch(void* plan, const gemm_arguments* arguments, gemm_text reply) {
     (void)reply;
     const native_plan* native = plan;
+    if (native->weights) {
+        weights_launch(native->weights, arguments);
+        return GEMM_OK;
+    }
     const uintptr_t to_alignment = -(uintptr_t)arguments->workspace % CACHE_LINE_BYTES;
     launch run = {native, arguments, (char*)arguments->workspace + to_alignment,
                   native->problem->alpha, 0};
@@ -243,7 +260,19 @@ int gemm_launch(void* plan, const gemm_arguments* arguments, gemm_text reply) {
     return GEMM_OK;
 }
 
+int64_t gemm_prepared_bytes(void* plan) {
+    const native_plan* native = plan;
+    return native->weights ? weights_prepared_bytes(native->weights) : 0;
+}
+
+int gemm_prepare(void* plan, const gemm_arguments* arguments, gemm_text reply) {
+    (void)reply;
+    weights_prepare(((const native_plan*)plan)->weights, arguments);
+    return GEMM_OK;
+}
+
 void gemm_destroy(void* plan) {
     pool_release();
+    free(((native_plan*)plan)->weights);
     free(plan);
 }

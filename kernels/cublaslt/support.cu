@@ -170,6 +170,8 @@ cublasLtMatmulMatrixScale_t scale_mode(const gemm_problem& problem, gemm_role op
 }
 
 void require_expressible(const gemm_problem& problem) {
+    if (gemm_has_quantised_weights(&problem))
+        refuse("cuBLASLt has no weight-only formats, and no scales for int8");
     if (gemm_roles_present(&problem) & ~KNOWN_ROLES)
         refuse("the problem holds a tensor that the cuBLASLt backend does not know");
     for (gemm_role role : {GEMM_A, GEMM_B, GEMM_C, GEMM_D})

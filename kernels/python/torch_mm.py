@@ -22,6 +22,8 @@ def _refuse_the_rest(problem: Problem) -> None:
     known = {Role.A, Role.B, Role.C, Role.D, Role.BIAS, Role.SCALE_A, Role.SCALE_B}
     known |= {Role.TENSOR_SCALE_A, Role.TENSOR_SCALE_B}
     is_plain = problem.alpha == 1 and not problem.beta and problem.batch == 1
+    if problem.is_weight_only or problem.has_integer_weights:
+        raise Unsupported("torch.mm and torch._int_mm take no quantised weights")
     if roles - known or problem.activation is not Activation.IDENTITY:
         raise Unsupported("torch has no single call for groups or for this epilogue")
     if problem.beta and Role.BIAS in roles:

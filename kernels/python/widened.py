@@ -49,13 +49,20 @@ def _widen(
     codes: np.ndarray, wide: type, problem: Problem, role: Role, given: dict[str, Any]
 ) -> np.ndarray:
     values: np.ndarray = codes.astype(wide, copy=False)
+
+    def by_element(blocks: np.ndarray) -> np.ndarray:
+        blocks = blocks.astype(wide)
+        if role not in problem.tensors:
+            return blocks
+        if "scale_index" in given:
+            return np.take_along_axis(blocks, given["scale_index"][..., None], -2)
+        (down, across), (rows, cols) = problem.tensors[role].block, values.shape[-2:]
+        return blocks.repeat(down, -2)[..., :rows, :].repeat(across, -1)[..., :cols]
+
+    if role is Role.SCALE_B and "zero_b" in given:
+        values -= by_element(given["zero_b"])
     if role.key in given:
-        scales = given[role.key].astype(wide)
-        if role in problem.tensors:
-            down, across = problem.tensors[role].block
-            rows, cols = values.shape[-2:]
-            scales = scales.repeat(down, -2)[..., :rows, :].repeat(across, -1)[..., :cols]
-        values *= scales
+        values *= by_element(given[role.key])
     if f"tensor_{role.key}" in given:
         values *= given[f"tensor_{role.key}"]
     return values

@@ -12,7 +12,7 @@ Launch = Callable[[], object]
 
 # All that a plan's `prepare` step is shown. Without A it cannot work out a result.
 PREPARED_ROLES = (
-    *(Role.B, Role.BIAS),
+    *(Role.B, Role.BIAS, Role.ZERO_B, Role.SCALE_INDEX),
     *(Role.SCALE_A, Role.SCALE_B, Role.TENSOR_SCALE_A, Role.TENSOR_SCALE_B),
 )
 

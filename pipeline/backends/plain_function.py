@@ -6,7 +6,7 @@ from ctypes import c_double, c_float, c_int64, c_void_p
 from pathlib import Path
 
 from pipeline.backends.base import Arguments, Launch, Plan, declared_precision
-from pipeline.backends.signature import Argument, Prototype, parse_signature
+from pipeline.backends.signature import SCALES, Argument, Prototype, parse_signature
 from pipeline.errors import BuildFailed, KernelError, Unsupported
 from pipeline.formats import FORMATS
 from pipeline.problem import OPERAND_ROLES, Activation, Problem, Role
@@ -83,7 +83,7 @@ class PlainFunctionBackend:
     def variants(self, problem: Problem) -> list[str]:
         tensors, words = problem.tensors, self._words
         known = (*OPERAND_ROLES, Role.C) if "beta" in words else OPERAND_ROLES
-        lacks = {role.key: role not in known for role in tensors} | {
+        lacks = {role.key: role not in known and role.key not in words for role in tensors} | {
             "alpha": problem.alpha != 1 and "alpha" not in words,
             "an activation": problem.activation is not Activation.IDENTITY,
             "padding": any(
@@ -94,7 +94,7 @@ class PlainFunctionBackend:
         if missing := [name for name, is_lacking in lacks.items() if is_lacking]:
             raise Unsupported(
                 f"a plain gemm() cannot be given {', '.join(missing)}: signature= can add alpha, "
-                "beta and leading dimensions, and kernels/abi.h has the rest"
+                "beta, scales and leading dimensions, and kernels/abi.h has the rest"
             )
         if problem.beta and problem.c.format != problem.d.format:
             raise Unsupported("it adds to D in place, so C must have D's format")
@@ -149,6 +149,7 @@ class PlainFunctionBackend:
 def _sizes(problem: Problem) -> dict[str, object]:
     order = problem.d.column_major
     sizes = {"m": problem.m, "n": problem.n, "k": problem.k, "order": CBLAS_ROW_MAJOR + order}
+    sizes["group"] = problem.scaling(Role.B).depth or problem.k
     for name, operand in (("a", problem.a), ("b", problem.b), ("d", problem.d)):
         sizes[f"ld{name}"] = operand.ld
         sizes[f"trans_{name}"] = CBLAS_NO_TRANSPOSE + (operand.column_major != order)
@@ -157,8 +158,8 @@ def _sizes(problem: Problem) -> dict[str, object]:
 
 def _pointers(problem: Problem, arguments: Arguments, batch: int) -> dict[str, object]:
     pointers: dict[str, object] = {"stream": c_void_p(arguments.stream)}
-    for role in OPERAND_ROLES:
-        tensor = problem.tensors[role]
-        offset_bytes = batch * tensor.batch_stride * FORMATS[tensor.format].bits // 8
+    pointers |= dict.fromkeys(SCALES, c_void_p())
+    for role, tensor in problem.tensors.items():
+        offset_bytes = batch * tensor.strides[0] * FORMATS[tensor.format].bits // 8
         pointers[role.key] = c_void_p(arguments.data[role] + offset_bytes)
     return pointers

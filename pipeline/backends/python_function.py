@@ -8,10 +8,11 @@ from typing import Any
 from pipeline.backends.base import PREPARED_ROLES, Arguments, Launch, Plan
 from pipeline.backends.inspection import parameters_of, takes_any_keyword
 from pipeline.backends.returned import ReturnedResult
-from pipeline.backends.views import View, Wrap, as_numpy, unpack_e2m1, view_of
+from pipeline.backends.views import View, Wrap, as_numpy, unpack_4_bits, view_of
 from pipeline.devices.base import Device
 from pipeline.errors import Unsupported, WrongOutput
-from pipeline.problem import OPERAND_ROLES, Activation, Precision, Problem, Role
+from pipeline.formats import FORMATS
+from pipeline.problem import OPERAND_ROLES, Activation, Operand, Precision, Problem, Role
 
 ONLY_VARIANT = "default"
 SCALAR_KEYWORDS = ("alpha", "beta", "activation", "variant", "problem")
@@ -45,7 +46,7 @@ class PythonBackend:
     def variants(self, problem: Problem) -> list[str]:
         self._scalars(problem, ONLY_VARIANT)
         self.prepare(problem)
-        if self.transposes_b and self.wrap is as_numpy and problem.b.format == "e2m1":
+        if self.transposes_b and self.wrap is as_numpy and _has_4_bits(problem.b):
             raise Unsupported("signature=linear with 4-bit weights needs arrays=torch")
         return list(self.names) or [ONLY_VARIANT]
 
@@ -61,7 +62,7 @@ class PythonBackend:
             tensors = {name: self._array(views, role) for name, role in wanted.items()} | prepared
             operands = [tensors.pop("a"), tensors.pop("b")]
             function = self.function
-            if self.wrap is as_numpy and "e2m1" in (problem.a.format, problem.b.format):
+            if self.wrap is as_numpy and any(map(_has_4_bits, (problem.a, problem.b))):
                 function = partial(_with_unpacked, function, problem, "b" in prepared)
             output = views.pop(Role.D)
             if self.returns_on is None:
@@ -79,7 +80,8 @@ class PythonBackend:
 
     def _array(self, views: dict[Role, View], role: Role) -> Any:
         array = self.wrap(views[role])
-        return array.mT if self.transposes_b and role in (Role.B, Role.SCALE_B) else array
+        is_like_b = role in (Role.B, Role.SCALE_B, Role.ZERO_B)
+        return array.mT if self.transposes_b and is_like_b else array
 
     def _prepared(self, problem: Problem, variant: str, arguments: Arguments) -> dict[str, Any]:
         """What takes the place of each tensor, by the name that the function knows it by."""
@@ -92,8 +94,8 @@ class PythonBackend:
             positional, parameters = ["b"], parameters[1:]
         named = [name for name in parameters if roles.get(name) in views]
         tensors = {name: self._array(views, roles[name]) for name in (*positional, *named)}
-        if "b" in tensors and self.wrap is as_numpy and problem.b.format == "e2m1":
-            tensors["b"] = unpack_e2m1(tensors["b"], problem.b.column_major, (problem.k, problem.n))
+        if "b" in tensors and self.wrap is as_numpy and _has_4_bits(problem.b):
+            tensors["b"] = unpack_4_bits(tensors["b"], problem.tensors[Role.B])
         names = list(tensors)
         if not names:
             return {}
@@ -135,6 +137,10 @@ class PythonBackend:
         }
 
 
+def _has_4_bits(operand: Operand) -> bool:
+    return FORMATS[operand.format].bits == 4
+
+
 def _views(problem: Problem, arguments: Arguments) -> dict[Role, View]:
     return {
         role: view_of(problem, role, address, arguments.owner)
@@ -152,8 +158,8 @@ def _with_unpacked(
     *output: Any,
     **keywords: Any,
 ) -> object:
-    if problem.a.format == "e2m1":
-        a = unpack_e2m1(a, problem.a.column_major, (problem.m, problem.k))
-    if problem.b.format == "e2m1" and not b_is_prepared:
-        b = unpack_e2m1(b, problem.b.column_major, (problem.k, problem.n))
+    if _has_4_bits(problem.a):
+        a = unpack_4_bits(a, problem.tensors[Role.A])
+    if _has_4_bits(problem.b) and not b_is_prepared:
+        b = unpack_4_bits(b, problem.tensors[Role.B])
     return function(a, b, *output, **keywords)

@@ -10,8 +10,9 @@ CBLAS = (
     *("order", "trans_a", "trans_b", "m", "n", "k", "alpha"),
     *("a", "lda", "b", "ldb", "beta", "d", "ldd"),
 )
-WORDS = (*USUAL, "lda", "ldb", "ldd", "alpha", "beta")
-POINTERS = ("a", "b", "d", "stream")
+SCALES = ("scale_a", "scale_b", "tensor_scale_a", "tensor_scale_b", "zero_b", "scale_index")
+WORDS = (*USUAL, "lda", "ldb", "ldd", "alpha", "beta", "group", *SCALES)
+POINTERS = ("a", "b", "d", "stream", *SCALES)
 SCALARS = ("alpha", "beta")
 SCALAR_TYPES = ("float", "double", "int")
 ALIASES = {"c": "d", "out": "d", "ldc": "ldd"}

@@ -15,10 +15,10 @@ from pipeline.devices.base import Device
 from pipeline.errors import Unsupported
 from pipeline.formats import FORMATS
 from pipeline.numerics.codec import value_type
-from pipeline.problem import Problem, Role
+from pipeline.problem import WEIGHT_ROLES, Problem, Role, Tensor
 from pipeline.problem.tensors import ceil_div
 
-VECTORS = (Role.BIAS, Role.GROUP_OFFSETS, Role.SUM_A, Role.SUM_B, Role.SUM_D)
+VECTORS = (Role.BIAS, Role.GROUP_OFFSETS, Role.SUM_A, Role.SUM_B, Role.SUM_D, Role.SCALE_INDEX)
 UNBATCHED = (Role.BIAS, Role.GROUP_OFFSETS, Role.TENSOR_SCALE_A, Role.TENSOR_SCALE_B)
 
 
@@ -44,7 +44,7 @@ def view_of(problem: Problem, role: Role, address: int, owner: object = None) ->
         packed, dtype = 2 - tensor.column_major, np.dtype(np.uint8)
         shape[packed] = ceil_div(shape[packed], per_byte)
         strides = [1 if axis == packed else step // per_byte for axis, step in enumerate(strides)]
-    by_group = bool(problem.groups) and role in (Role.B, Role.SCALE_B)
+    by_group = bool(problem.groups) and role in WEIGHT_ROLES
     keep = [by_group or (problem.batch > 1 and role not in UNBATCHED), role not in VECTORS, True]
     axes = [axis for axis in range(3) if keep[axis]]
     kept_shape, kept_strides = (tuple(each[axis] for axis in axes) for each in (shape, strides))
@@ -109,9 +109,9 @@ def usual_wrapper(device: Device) -> Wrap:
         return dlpack_wrapper(device)
 
 
-def unpack_e2m1(packed: np.ndarray, column_major: bool, shape: tuple[int, int]) -> np.ndarray:
+def unpack_4_bits(packed: np.ndarray, tensor: Tensor) -> np.ndarray:
     """numpy has no view of half bytes, so this one is a copy."""
-    lines = packed.swapaxes(-1, -2) if column_major else packed
+    lines = packed.swapaxes(-1, -2) if tensor.column_major else packed
     codes = np.stack([lines & 15, lines >> 4], axis=-1).reshape(*lines.shape[:-1], -1)
-    codes = codes.swapaxes(-1, -2) if column_major else codes
-    return np.asarray(codes[..., : shape[0], : shape[1]].view(value_type("e2m1")))
+    codes = codes.swapaxes(-1, -2) if tensor.column_major else codes
+    return np.asarray(codes[..., : tensor.rows, : tensor.cols].view(value_type(tensor.format)))

@@ -177,7 +177,7 @@ class _CaseRun:
             self._records[baseline].stopped != "unsupported"
             or baseline not in self._loaded
             or record.key in self._records
-            or FORMATS[problem.a.format].bits > 8
+            or min(FORMATS[each.format].bits for each in (problem.a, problem.b)) > 8
             or all(each.record.simulated for each in self._contenders)
         ):
             return

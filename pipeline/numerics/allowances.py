@@ -73,13 +73,12 @@ def _lines(inputs: InputSet, side: Side, batch: int) -> _Lines:
 
 
 def _measure(inputs: InputSet, side: Side, batch: int, rows: slice) -> np.ndarray:
-    real, scaling, k = inputs.real(side, batch, rows), side.scaling, side.problem.k
+    real, scaling = inputs.real(side, batch, rows), side.scaling
     codes = side.oriented(inputs.stored[side.role].codes)[batch, rows]
     subnormal = _is_subnormal(np.abs(decode(codes, side.format)), side.format)
     if scaling.format:
-        scales = side.oriented(inputs.stored[side.scale_role].values(batch))
-        lines = scales[np.arange(rows.start, rows.stop) // scaling.outer]
-        subnormal |= _is_subnormal(lines, scaling.format).repeat(scaling.depth or k, 1)[:, :k]
+        scales = inputs.by_element(side, side.scale_role, batch, rows)
+        subnormal |= _is_subnormal(np.abs(scales), scaling.format)
     size = np.abs(real)
     norm = np.linalg.norm(real, axis=1)
     return np.stack([size.max(1), norm, np.abs(real.mean(1)), (size * subnormal).sum(1)])

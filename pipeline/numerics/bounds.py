@@ -44,7 +44,9 @@ def relative_slack(problem: Problem, precision: Precision, terms: int) -> tuple[
         epsilon += unit * chain / (precision.block or chain) + 2.0**-kept_bits * (1 + chain**0.5)
         bias = 2.0**-kept_bits * chain / 2
     if precision.input_bits and any(
-        side.scaling.depth or precision.input_bits < FORMATS[side.format].precision
+        side.scaling.depth
+        or (problem.is_weight_only and side.scaling.format)
+        or precision.input_bits < FORMATS[side.format].precision
         for side in sides(problem)
     ):
         epsilon += 2.0 ** (2 - precision.input_bits)

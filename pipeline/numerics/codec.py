@@ -33,7 +33,7 @@ def round_to(values: np.ndarray, format: str) -> np.ndarray:
     """Round once, to nearest even. Casts from float64 round twice in some ml_dtypes releases."""
     spec = FORMATS[format]
     if spec.is_integer:
-        return np.asarray(np.clip(np.rint(values), -spec.largest - 1, spec.largest))
+        return np.asarray(np.clip(np.rint(values), spec.lowest, spec.largest))
     if format == "fp64":
         return values
     with np.errstate(invalid="ignore"):
@@ -49,6 +49,8 @@ def encode(values: np.ndarray, format: str) -> np.ndarray:
         values = round_to(values, format)
     elif spec.saturates:
         values = np.clip(values, -spec.largest, spec.largest)  # the cast would give NaN
+    if spec.is_integer and spec.bits == 4:
+        return values.astype(np.int8).view(np.uint8) & 15
     with np.errstate(over="ignore"):
         return values.astype(value_type(format)).view(code_type(format))
 

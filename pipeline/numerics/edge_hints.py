@@ -43,8 +43,8 @@ def edge_hint(inputs: InputSet, failure: Failure) -> str | None:
 def _places(inputs: InputSet, products: Products, at: Mismatch) -> np.ndarray:
     """The k at which neither factor is zero."""
     a, b = (inputs.stored[role] for role in (Role.A, Role.B))
-    ks = products.ks
-    return np.asarray(ks[(a.values(0, at.row, ks) != 0) & (b.values(0, ks, at.col) != 0)])
+    ks, zero = products.ks, sides(inputs.problem)[1].middle_code
+    return np.asarray(ks[(a.values(0, at.row, ks) != 0) & (b.values(0, ks, at.col) != zero)])
 
 
 def _factors(inputs: InputSet, products: Products, at: Mismatch) -> list[Factor]:
@@ -55,6 +55,7 @@ def _factors(inputs: InputSet, products: Products, at: Mismatch) -> list[Factor]
             for role, (outer, inner) in ((side.role, (line, k)), (side.scale_role, block)):
                 wanted.append((role, outer, inner) if side.role is Role.A else (role, inner, outer))
             wanted.append((side.tensor_scale_role, 0, 0))
+            wanted += [(Role.ZERO_B, *block[::-1])] if side.scaling.zero_points else []
     wanted += [(Role.C, at.row, at.col), (Role.BIAS, 0, at.col)]
     factors = []
     for role, row, col in wanted:

@@ -83,7 +83,7 @@ class _Layout:
 
     def makers(self) -> Iterator[Maker]:
         problem, reach = self._problem, self._reach
-        formats = problem.a.format, problem.b.format
+        formats = problem.a.format, self._sides[1].signed_format
         scalings = [side.scaling for side in self._sides]
         longer = int(problem.n > problem.m)
         kinds: list[list[Maker]] = []

@@ -13,6 +13,7 @@ import numpy as np
 from pipeline.formats import FORMATS
 from pipeline.numerics.codec import encode
 from pipeline.numerics.input_set import InputSet, Side, group_offsets, sides
+from pipeline.numerics.quantize import Quantised, spread, with_zero_points
 from pipeline.numerics.storage import Stored, negate_columns
 from pipeline.problem import Case, Precision, Problem, Role, Tensor
 from pipeline.problem.tensors import ceil_div
@@ -106,7 +107,7 @@ def _recipe(name: str, problem: Problem, room: Room) -> _Recipe:
     k = problem.k
 
     def bits(side: Side) -> int:
-        return min(FORMATS[side.format].precision, room.input_bits or 64, room.word_bits)
+        return min(FORMATS[side.signed_format].precision, room.input_bits or 64, room.word_bits)
 
     def stride_for(term: int) -> int:
         chain_stride = 1 if term <= room.per_term else 2 * ceil_div(term, room.per_term)
@@ -135,8 +136,12 @@ def _recipe(name: str, problem: Problem, room: Room) -> _Recipe:
         def significands(
             rng: np.random.Generator, side: Side, shape: tuple[int, int]
         ) -> np.ndarray:
-            if side.format == "int8":
-                return rng.integers(-128, 128, shape, np.int16)
+            if (spec := FORMATS[side.format]).is_integer:
+                codes = rng.integers(int(spec.lowest), int(spec.largest) + 1, shape, np.int16)
+                if not side.scaling.zero_points:
+                    return codes
+                zeros = rng.integers(spec.largest + 1, size=side.scale_shape(slice(0, shape[0])))
+                return np.asarray(codes - spread(zeros, side.scaling, shape))
             lowest, wide = 2 ** (bits(side) - 1), side.format == "fp64"
             whole = rng.integers(lowest, 2 * lowest, shape, np.int64 if wide else np.int32)
             if FORMATS[side.format].bits > 8:  # so that even one element shows a lost last bit
@@ -160,10 +165,11 @@ def _shifts(problem: Problem, peak: float) -> list[int]:
     largest = FORMATS[problem.d.format].largest
     needed = math.ceil(math.log2(2 * peak * _power_of_two(problem.alpha) / largest))
     needed = 0 if problem.accumulator == "int32" else max(0, needed)
-    can_take = [
-        60 if side.scaling.per_tensor or side.scaling.format else -FORMATS[side.format].min_exponent
+    holders = [
+        "fp32" if side.scaling.per_tensor else side.scaling.format or side.format
         for side in sides(problem)
     ]
+    can_take = [min(60, -FORMATS[format].min_exponent) for format in holders]
     from_a = min(can_take[0], max(ceil_div(needed, 2), needed - can_take[1]))
     return [from_a, min(can_take[1], needed - from_a)]
 
@@ -176,21 +182,24 @@ def _operand(
     along_k = np.random.default_rng(seed)
     shared_signs = _signs(along_k, (1, k))
     run_offsets = along_k.integers(recipe.stride, size=ceil_div(k, recipe.stride))
-    spread = int(name.removeprefix("spread")) if name in SPREAD_SETS else 0
-    exponents = along_k.integers(spread + 1, size=ceil_div(k, 32))
-    exponents[[0, -1]] = 0, spread
+    width = int(name.removeprefix("spread")) if name in SPREAD_SETS else 0
+    exponents = along_k.integers(width + 1, size=ceil_div(k, 32))
+    exponents[[0, -1]] = 0, width
 
-    factor = 2.0**-shift
+    factor, orders = 2.0**-shift, side.orders(seed[0] + seed[1])
     whole = factor if scaling.per_tensor else 1.0
     if scaling.per_tensor:  # unequal and not 1, so that an ignored scale shows
         whole *= 4.0 if side.role is Role.A else 0.5
     in_scales = 1.0 if scaling.per_tensor else factor
     in_codes = 1.0 if scaling.per_tensor or scaling.format else factor
 
-    def draw(batch: int, rows: slice) -> tuple[np.ndarray, np.ndarray | None]:
+    def draw(batch: int, rows: slice) -> Quantised:
         rng = np.random.default_rng([*seed, side.role, batch, rows.start])
         shape = (rows.stop - rows.start, k)
-        signs = shared_signs * _signs(rng, (shape[0], 1)) if recipe.aligned else _signs(rng, shape)
+        signs = shared_signs[:, orders[batch]] if orders else shared_signs
+        signs = signs * _signs(rng, (shape[0], 1)) if recipe.aligned else _signs(rng, shape)
+        if name == "single" and side.role is Role.B and side.problem.has_integer_weights:
+            signs = np.abs(signs)  # it has drawn every code, and the lowest has no negative
         kind = np.float64 if side.format == "fp64" else np.float32
         values = recipe.magnitudes(rng, side, shape).astype(kind, copy=False) * signs * in_codes
         if side.role is Role.A and recipe.stride > 1:
@@ -204,19 +213,22 @@ def _operand(
             np.put_along_axis(keep, kept, True, axis=1)
             values = np.where(keep[:, :k], values, 0)
         if not scaling.format:
-            return encode(values, side.format), None
+            return Quantised(encode(values, side.format))
         blocks = side.scale_shape(rows)
-        if spread:  # B's scales undo A's, so the products stay small whole numbers
+        if width:  # B's scales undo A's, so the products stay small whole numbers
             sign = 1 if side.role is Role.A else -1
-            scales = np.broadcast_to(np.exp2(sign * (exponents - spread // 2)), blocks)
+            scales = np.broadcast_to(np.exp2(sign * (exponents - width // 2)), blocks)
         else:  # neighbours differ along both axes
             down, across = (rng.integers(1, 3, size).cumsum() for size in blocks)
             scales = np.exp2((down[:, None] + across) % 3)
         if name == "single" and scaling.format != "e8m0" and room.word_bits >= 14:
             scales = scales * (1 if room.input_bits else rng.integers(8, 16, blocks) / 8)
-        return encode(values, side.format), scales * in_scales
+        if scaling.zero_points:
+            codes, zeros = with_zero_points(values, side.format, scaling, rng)
+            return Quantised(codes, scales * in_scales, zeros)
+        return Quantised(encode(values, side.format), scales * in_scales)
 
-    return side.build(draw, whole)
+    return side.build(draw, whole, orders)
 
 
 def _other_inputs(
@@ -250,11 +262,18 @@ def _twin(name: str, case: Case, signs: InputSet) -> InputSet:
     rng, stored = np.random.default_rng([case.seed, 0x7]), dict(signs.stored)
     for side in sides(case.problem)[: TWIN_SETS.index(name) + 1]:
         changed = Stored(stored[side.role].tensor, stored[side.role].flat.copy())
-        line = side.oriented(changed.codes)[rng.integers(side.batch), rng.integers(side.outer)]
+        batch, row = int(rng.integers(side.batch)), int(rng.integers(side.outer))
+        line = side.oriented(changed.codes)[batch, row]
         if (used := np.flatnonzero(line)).size:
             at = rng.choice(used)
             code = line[at : at + 1].copy()
-            negate_columns(code.view(np.uint8), Tensor.dense(side.format, (1, 1, 1)), 1)
+            if side.scaling.zero_points:
+                zero = signs.by_element(side, Role.ZERO_B, batch, slice(row, row + 1))[0, at]
+                code = encode(2 * zero - code, side.format)
+            elif side.format == "int4":
+                code = -code & 15
+            else:
+                negate_columns(code.view(np.uint8), Tensor.dense(side.format, (1, 1, 1)), 1)
             line[at] = code[0]
         stored[side.role] = changed
     return replace(signs, name=name, stored=stored)

@@ -7,10 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
+from pipeline.formats import FORMATS
 from pipeline.numerics.codec import decode, encode
+from pipeline.numerics.quantize import Quantised
 from pipeline.numerics.storage import Stored
 from pipeline.numerics.threads import map_pieces, slices
-from pipeline.problem import SCALINGS, Problem, Role, Scaling
+from pipeline.problem import Problem, Role, Scaling
 from pipeline.problem.tensors import ceil_div
 
 TIMED = "timed"
@@ -30,7 +32,23 @@ class Side:
 
     @property
     def scaling(self) -> Scaling:
-        return SCALINGS[(self.problem.a if self.role is Role.A else self.problem.b).scaling]
+        return self.problem.scaling(self.role)
+
+    @property
+    def signed_format(self) -> str:
+        """One whose values fit around a zero point in the middle of the codes."""
+        return self.format.removeprefix("u")
+
+    @property
+    def middle_code(self) -> int:
+        return 1 << FORMATS[self.format].bits - 1 if self.scaling.zero_points else 0
+
+    @property
+    def roles(self) -> list[Role]:
+        """The operand's own, and those of all that gives its codes their values."""
+        wanted = [self.role, self.scale_role, self.tensor_scale_role]
+        wanted += [Role.ZERO_B, Role.SCALE_INDEX] if self.role is Role.B else []
+        return [role for role in wanted if role in self.problem.tensors]
 
     @property
     def batch(self) -> int:
@@ -60,21 +78,33 @@ class Side:
         k, scaling = self.problem.k, self.scaling
         return ceil_div(rows.stop - rows.start, scaling.outer), ceil_div(k, scaling.depth or k)
 
+    def orders(self, seed: int) -> list[np.ndarray] | None:
+        """For reordered groups: each matrix's steps of K, one group after another."""
+        if not self.scaling.reordered:
+            return None
+        rng = np.random.default_rng([seed, Role.SCALE_INDEX])
+        return [rng.permutation(self.problem.k) for _ in range(self.batch)]
+
     def build(
-        self, draw: Callable[[int, slice], tuple[np.ndarray, np.ndarray | None]], whole: float = 1
+        self,
+        draw: Callable[[int, slice], Quantised],
+        whole: float = 1,
+        orders: list[np.ndarray] | None = None,
     ) -> dict[Role, Stored]:
-        """`draw(batch, rows)` gives a piece's codes and scale values; `whole` the tensor scale."""
+        """`whole` is the tensor scale. With `orders`, the drawn codes run along K in that order."""
         tensors, scaling = self.problem.tensors, self.scaling
-        built = {
-            role: Stored.blank(tensors[role])
-            for role in (self.role, self.scale_role)
-            if role in tensors
-        }
+        built = {role: Stored.blank(tensors[role]) for role in self.roles}
+        places = [np.argsort(order) for order in orders or []]
+        for batch, place in enumerate(places):
+            built[Role.SCALE_INDEX].codes[batch] = place // scaling.depth
 
         def fill(piece: tuple[int, slice]) -> None:
             batch, rows = piece
-            codes, scales = draw(batch, rows)
+            codes, scales, zeros = draw(batch, rows)
+            codes = codes[:, places[batch]] if places else codes
             self.oriented(built[self.role].codes)[batch, rows] = codes
+            if zeros is not None:
+                self.oriented(built[Role.ZERO_B].codes)[batch, rows] = zeros
             if scaling.format and scales is not None:
                 lines = slice(rows.start // scaling.outer, ceil_div(rows.stop, scaling.outer))
                 target = self.oriented(built[self.scale_role].codes)
@@ -150,16 +180,26 @@ class InputSet:
         return scales
 
     def real(self, side: Side, batch: int, rows: slice | np.ndarray) -> np.ndarray:
-        """[rows, K] in float64: the stored codes times the stored scales."""
+        """[rows, K] in float64: what the stored codes stand for."""
         values = decode(side.oriented(self.stored[side.role].codes)[batch, rows], side.format)
-        scaling, k = side.scaling, self.problem.k
-        if scaling.format:
-            lines = np.arange(side.outer)[rows] // scaling.outer
-            codes = side.oriented(self.stored[side.scale_role].codes)[batch, lines]
-            values *= decode(codes, scaling.format).repeat(scaling.depth or k, 1)[:, :k]
-        if scaling.per_tensor:
+        if side.scaling.zero_points:
+            values -= self.by_element(side, Role.ZERO_B, batch, rows)
+        if side.scaling.format:
+            values *= self.by_element(side, side.scale_role, batch, rows)
+        if side.scaling.per_tensor:
             values *= self.stored[side.tensor_scale_role].values(0)
         return values
+
+    def by_element(
+        self, side: Side, role: Role, batch: int, rows: slice | np.ndarray
+    ) -> np.ndarray:
+        """[rows, K]: each element's block scale, or its zero point."""
+        scaling, k, stored = side.scaling, self.problem.k, self.stored[role]
+        lines = np.arange(side.outer)[rows] // scaling.outer
+        blocks = decode(side.oriented(stored.codes)[batch, lines], stored.tensor.format)
+        if scaling.reordered:
+            return blocks.take(self.stored[Role.SCALE_INDEX].codes[batch, 0], 1)
+        return blocks.repeat(scaling.depth or k, 1)[:, :k]
 
     @cached_property
     def can_negate(self) -> bool:

@@ -1,14 +1,24 @@
 """From real values to codes and scales, in float32 as the frameworks do it."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pipeline.formats import FORMATS
-from pipeline.numerics.codec import decode, encode
+from pipeline.numerics.codec import decode, encode, round_to
 from pipeline.problem import Scaling
 from pipeline.problem.dtypes import ScaleRule
 from pipeline.problem.tensors import ceil_div
 
 SMALLEST_NVFP4_SCALE = 2.0**-6  # e4m3's smallest normal number
+
+
+class Quantised(NamedTuple):
+    """Some lines of an operand: codes [outer, K], and values for each of their blocks."""
+
+    codes: np.ndarray
+    scales: np.ndarray | None = None
+    zero_points: np.ndarray | None = None
 
 
 def tensor_scale(largest: float, format: str, scaling: Scaling) -> np.float32:
@@ -39,6 +49,41 @@ def quantize(
     else:
         scales = np.where(largest / top > 0, largest / top, np.float32(1))
     return encode(values / spread(scales * whole, scaling, values.shape), format), scales
+
+
+def quantize_groups(values: np.ndarray, format: str, scaling: Scaling) -> Quantised:
+    """Integers with 16-bit scales. Codes are rounded against the scale as it is stored."""
+    assert scaling.format
+    spec, stored = FORMATS[format], FORMATS[scaling.format]
+    low, high = group_ranges(values, scaling)
+    if not scaling.zero_points:
+        high = np.maximum(high, -low)
+        low = -high
+    steps = np.float32(spec.largest - spec.lowest)
+    wanted = np.where(high > low, (high / 2 - low / 2) / (steps / 2), 1)
+    least = 2.0 ** (stored.min_exponent + 1 - stored.precision)
+    scales = round_to(wanted.clip(least, stored.largest), stored.name).astype(np.float32)
+    codes = np.rint(values / spread(scales, scaling, values.shape))
+    if not scaling.zero_points:
+        return Quantised(encode(codes, format), scales)
+    zeros = np.rint(-low / scales).clip(0, spec.largest)
+    return Quantised(encode(codes + spread(zeros, scaling, values.shape), format), scales, zeros)
+
+
+def group_ranges(values: np.ndarray, scaling: Scaling) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest value of each group, with zero always between them."""
+    starts = np.arange(0, values.shape[1], scaling.depth)
+    low, high = (each.reduceat(values, starts, 1) for each in (np.minimum, np.maximum))
+    return np.minimum(low, 0), np.maximum(high, 0)
+
+
+def with_zero_points(
+    values: np.ndarray, format: str, scaling: Scaling, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Codes that stand for these whole numbers, and any zero points that leave them room."""
+    low, high = group_ranges(values, scaling)
+    zeros = rng.integers(-low, FORMATS[format].largest - high, endpoint=True)
+    return encode(values + spread(zeros, scaling, values.shape), format), zeros
 
 
 def _block_largest(values: np.ndarray, scaling: Scaling) -> np.ndarray:

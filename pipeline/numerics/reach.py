@@ -39,6 +39,8 @@ class Reach:
     floor: Floor
     narrow_sums: bool  # a sum may pass through D's format, or fp16, before the epilogue
     headroom: int  # by this factor, adding rows or columns to each other may enlarge a value
+    widened_weights: Format | None = None  # a weight times its scale may be rounded to this
+    largest_code: float = 0  # where codes and zero points may be multiplied apart, then subtracted
 
     def admits(self, values: np.ndarray, format: Format) -> np.ndarray:
         """Which of these values the kernel must be able to read."""
@@ -77,6 +79,12 @@ class Reach:
                 for factor in {1.0, alpha}:
                     fits = self._fits(part * factor, factor, is_sum)
                     fair = fair & (fits | (overflows & is_sum))
+        if wide := self.widened_weights:
+            for each in (given[3], given[1] * given[3]):
+                fair = fair & _is_exact(each, wide.precision, wide) & (each <= wide.largest)
+        if self.largest_code:
+            factors = np.maximum(given[0], 1) * np.maximum(given[3], 1) * max(alpha, 1)
+            fair = fair & (factors * self.largest_code <= self.sums.largest)
         smallest = 2.0**self.output.min_exponent
         if self.flush_outputs:
             fair &= result >= smallest
@@ -104,6 +112,7 @@ def reach_for(problem: Problem, precision: Precision, floor: Floor) -> Reach:
     in_fp64 = problem.accumulator == "fp64" and not scaled and "fp64" in names
     sums = FORMATS["fp64" if in_fp64 else "fp32"]
     kept = min(precision.accumulator_bits, precision.alignment_bits + 1, sums.precision)
+    a, b = FORMATS[problem.a.format], FORMATS[problem.b.format]
     return Reach(
         FORMATS[problem.d.format],
         sums,
@@ -116,6 +125,8 @@ def reach_for(problem: Problem, precision: Precision, floor: Floor) -> Reach:
         floor=Floor() if in_fp64 else floor,
         narrow_sums=bool(precision.partial_bits or precision.epilogue_bits) or kept <= 11,
         headroom=STRASSEN_GROWTH**precision.strassen_levels,
+        widened_weights=a if problem.is_weight_only and precision.input_bits else None,
+        largest_code=b.largest if b.has_zero_points else 0,
     )
 
 

@@ -27,16 +27,16 @@ def cpu_reference(inputs: InputSet, with_squares: bool) -> Iterator[Slab]:
     problem = inputs.problem
     side_a, side_b = sides(problem)
     for part in parts(problem):
-        b = _decoded(inputs, side_b, part.weights, slice(0, problem.n)).T
+        b = decoded(inputs, side_b, part.weights, slice(0, problem.n)).T
         b_squared = np.square(b) if with_squares else None
         height = SLAB_ELEMENTS // max(problem.n, problem.k)
         for rows in slices(part.rows.start, part.rows.stop, height):
-            a = _decoded(inputs, side_a, part.batch, rows)
+            a = decoded(inputs, side_a, part.batch, rows)
             squares = None if b_squared is None else np.square(a) @ b_squared
             yield Slab(part.batch, rows, a @ b, squares)
 
 
-def _decoded(inputs: InputSet, side: Side, batch: int, rows: slice) -> np.ndarray:
+def decoded(inputs: InputSet, side: Side, batch: int, rows: slice) -> np.ndarray:
     k = inputs.problem.k
     values = np.empty((rows.stop - rows.start, k))
 

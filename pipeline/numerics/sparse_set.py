@@ -55,9 +55,15 @@ def _filled(problem: Problem, role: Role, value: float) -> Stored:
 def _store(side: Side, ks: np.ndarray, window: Window) -> dict[Role, Stored]:
     """Every matrix of a batch, and every group's weights, get the same."""
     problem, scaling = side.problem, side.scaling
-    stored = {side.role: _filled(problem, side.role, 0)}
-    lines = window.lines[:, None]
-    side.oriented(stored[side.role].codes)[:, lines, ks] = _codes(window.elements, side.format)
+    stored = {side.role: _filled(problem, side.role, side.middle_code)}
+    lines, elements = window.lines[:, None], window.elements
+    if scaling.zero_points:
+        stored[Role.ZERO_B] = _filled(problem, Role.ZERO_B, side.middle_code)
+        elements = elements + side.middle_code
+    if scaling.reordered:  # in order here, so that each cell keeps a group to itself
+        index = np.arange(problem.k) // (scaling.depth or problem.k)
+        stored[Role.SCALE_INDEX] = Stored.of_values(problem.tensors[Role.SCALE_INDEX], index)
+    side.oriented(stored[side.role].codes)[:, lines, ks] = _codes(elements, side.format)
     if scaling.format:
         stored[side.scale_role] = scales = _filled(problem, side.scale_role, 1)
         if window.block_scales is not None:

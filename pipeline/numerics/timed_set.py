@@ -1,6 +1,5 @@
 """The inputs that are timed, drawn as `init=` says."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,18 +7,16 @@ import numpy as np
 from pipeline.formats import FORMATS
 from pipeline.numerics.codec import encode
 from pipeline.numerics.input_set import TIMED, InputSet, Side, group_offsets, sides
-from pipeline.numerics.quantize import quantize, tensor_scale
+from pipeline.numerics.quantization_error import Source, sampled_error
+from pipeline.numerics.quantize import Quantised, quantize, quantize_groups, tensor_scale
 from pipeline.numerics.storage import Stored
 from pipeline.numerics.threads import map_pieces
-from pipeline.problem import Case, Problem, Role
-
-Source = Callable[[int, slice], np.ndarray]  # a batch's rows of an operand, before rounding
+from pipeline.problem import Case, Role
 
 UNROUNDED_INITS = ("pattern", "ones", "zeros")
 PATTERN_PERIOD = 31
 OUTLIER_SHARE, OUTLIER_FACTOR = 0.001, 20
 INTEGER_FACTORS = {"normal": 32, "uniform": 127, "outliers": 4, "pattern": 16}
-SAMPLED_LINES = 64
 
 
 def timed_set(case: Case) -> InputSet:
@@ -27,11 +24,11 @@ def timed_set(case: Case) -> InputSet:
     stored = other_inputs(case)
     sources = [_source(case, side) for side in sides(problem)]
     for side, source in zip(sides(problem), sources, strict=True):
-        stored |= rounded_operand(side, source, unit_scales=case.init in UNROUNDED_INITS)
+        stored |= rounded_operand(side, source, case.seed, unit_scales=case.init in UNROUNDED_INITS)
     inputs = InputSet(TIMED, problem, stored)
     if case.init in UNROUNDED_INITS:
         return inputs
-    return InputSet(TIMED, problem, stored, quantization_error=quantization_error(inputs, sources))
+    return InputSet(TIMED, problem, stored, quantization_error=sampled_error(inputs, sources))
 
 
 def other_inputs(case: Case) -> dict[Role, Stored]:
@@ -49,39 +46,38 @@ def other_inputs(case: Case) -> dict[Role, Stored]:
     return stored
 
 
-def rounded_operand(side: Side, source: Source, unit_scales: bool = False) -> dict[Role, Stored]:
-    scaling, whole = side.scaling, np.float32(1)
+def rounded_operand(
+    side: Side, source: Source, seed: int = 0, unit_scales: bool = False
+) -> dict[Role, Stored]:
+    scaling, whole, orders = side.scaling, np.float32(1), side.orders(seed)
     if scaling.per_tensor and not unit_scales:
         largest = max(map_pieces(lambda piece: float(np.abs(source(*piece)).max()), side.pieces()))
         whole = tensor_scale(largest, side.format, scaling)
 
-    def draw(batch: int, rows: slice) -> tuple[np.ndarray, np.ndarray | None]:
+    def draw(batch: int, rows: slice) -> Quantised:
         values = source(batch, rows)
+        values = values[:, orders[batch]] if orders else values
         if unit_scales:
-            return encode(values, side.format), np.ones(side.scale_shape(rows))
-        return quantize(values, side.format, scaling, side.problem.scale_rule, whole)
+            ones = np.ones(side.scale_shape(rows))
+            if middle := side.middle_code:
+                return Quantised(encode(values + middle, side.format), ones, middle * ones)
+            return Quantised(encode(values, side.format), ones)
+        if scaling.format in ("bf16", "fp16"):
+            return quantize_groups(values, side.format, scaling)
+        return Quantised(*quantize(values, side.format, scaling, side.problem.scale_rule, whole))
 
-    return side.build(draw, float(whole))
-
-
-def quantization_error(inputs: InputSet, sources: list[Source]) -> float | None:
-    """How far rounding the operands moved the product, on its first rows and columns."""
-    problem: Problem = inputs.problem
-    before, after = [], []
-    for side, source in zip(sides(problem), sources, strict=True):
-        lines = min(SAMPLED_LINES, side.outer)
-        before.append(source(*side.pieces()[0])[:lines].astype(np.float64))
-        after.append(inputs.real(side, 0, slice(0, lines)))
-    ideal = before[0] @ before[1].T
-    size = np.linalg.norm(ideal)
-    return float(np.linalg.norm(after[0] @ after[1].T - ideal) / size) if size else None
+    return side.build(draw, float(whole), orders)
 
 
 def _source(case: Case, side: Side) -> Source:
+    # Integers with scales are rounded from the same real numbers as every other format.
+    is_scaled = side.problem.has_integer_weights and case.init not in UNROUNDED_INITS
+    format = "fp32" if is_scaled else side.signed_format
+
     def source(batch: int, rows: slice) -> np.ndarray:
         rng = np.random.default_rng([case.seed, side.role, batch, rows.start])
         shape = (rows.stop - rows.start, case.problem.k)
-        return _draw(case.init, rng, side.format, shape, side.role + batch + rows.start)
+        return _draw(case.init, rng, format, shape, side.role + batch + rows.start)
 
     return source
 
@@ -103,5 +99,6 @@ def _draw(
         if init == "outliers":
             values[rng.random(shape, np.float32) < OUTLIER_SHARE] *= OUTLIER_FACTOR
     if FORMATS[format].is_integer:
-        return np.asarray(np.clip(values * INTEGER_FACTORS.get(init, 1), -127, 127))
+        top = min(127, FORMATS[format].largest)
+        return np.asarray(np.clip(values * INTEGER_FACTORS.get(init, 1), -top, top))
     return values

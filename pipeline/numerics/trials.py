@@ -63,7 +63,9 @@ def scale_trials(
         return _fair(trials, reach)
 
     # The scales take the product to an end of D's range, and one side's elements take it across.
-    near_one = magnitudes(FORMATS[elements[longer]], reach)
+    near_one = magnitudes(crossing := FORMATS[elements[longer]], reach)
+    if crossing.bits > 8:  # its sample may have none
+        near_one = _admitted(np.array([0.5, 0.75, 1, 1.5, 2 - 2.0**-7, 4]), crossing, reach)
     near_one = near_one[(near_one >= 2.0**-10) & (near_one < 16)]
     near_one = near_one[np.unique(np.linspace(0, len(near_one) - 1, 24).astype(int))]
     near_one = np.insert(_ends_first(near_one), 1, near_one[near_one < 2][-1])  # it rounds up

@@ -1,37 +1,76 @@
-"""The user's own operands and scales, from an .npz file."""
+"""The user's own operands and scales, from an .npz or a .safetensors file."""
 
+import re
+import textwrap
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import safetensors
 
 from pipeline.errors import UsageError
 from pipeline.formats import FORMATS
-from pipeline.numerics.codec import code_type, decode
+from pipeline.numerics.codec import code_type, decode, value_table
 from pipeline.numerics.input_set import TIMED, InputSet, Side, sides
+from pipeline.numerics.quantization_error import Source, whole_error
 from pipeline.numerics.storage import Stored
-from pipeline.numerics.timed_set import Source, other_inputs, quantization_error, rounded_operand
-from pipeline.problem import OUTPUT_ROLES, Case, Role, Tensor
+from pipeline.numerics.timed_set import other_inputs, rounded_operand
+from pipeline.problem import OUTPUT_ROLES, WEIGHT_ROLES, Case, Role, Tensor
 
 LARGEST_FILE_BYTES = 64 << 30
+NARROW_FLOATS = {"BF16": "bf16", "F8_E4M3": "e4m3", "F8_E5M2": "e5m2", "F8_E8M0": "e8m0"}
+NARROW_FLOATS |= {"F8_E4M3FNUZ": "e4m3fnuz", "F8_E5M2FNUZ": "e5m2fnuz"}
 KEYS = [role.key for role in Role if role not in OUTPUT_ROLES and role is not Role.GROUP_OFFSETS]
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > LARGEST_FILE_BYTES:
-                raise UsageError(f"inputs={path} unpacks to more than 64 GiB, which is the limit.")
-        with np.load(path) as archive:
-            arrays = {key.lower(): archive[key] for key in archive.files}
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise UsageError(f"inputs={path} cannot be read as numpy's .npz: {error}") from error
+    read = _read_safetensors if path.suffix.lower() == ".safetensors" else _read_npz
+    arrays = {key.lower(): array for key, array in read(path).items()}
     if arrays.keys() - set(KEYS) or not {"a", "b"} <= arrays.keys():
         raise UsageError(
-            f"inputs={path} holds {', '.join(arrays) or 'nothing'}. It needs a and b, and may hold "
-            f"{', '.join(KEYS[2:])}: np.savez(path, a=..., b=...)."
+            f"inputs={path} holds {textwrap.shorten(', '.join(arrays), 200) or 'nothing'}. It "
+            f"needs a and b, and may hold {', '.join(KEYS[2:])}: np.savez(path, a=..., b=...)."
         )
     return arrays
+
+
+def _read_npz(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _require_small(path, sum(member.file_size for member in archive.infolist()))
+        with np.load(path) as archive:
+            return {key: archive[key] for key in archive.files}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise UsageError(f"inputs={path} cannot be read as numpy's .npz: {error}") from error
+
+
+def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
+    """Narrow floats come as their values, so any dtype can be made from them."""
+    try:
+        _require_small(path, path.stat().st_size)
+        with safetensors.safe_open(path, "numpy") as file:
+            if strange := [key for key in list(file.keys()) if key.lower() not in KEYS]:
+                return dict.fromkeys(strange, np.empty(0))  # such as a whole checkpoint
+        tensors = safetensors.deserialize(path.read_bytes())
+    except (OSError, safetensors.SafetensorError) as error:
+        raise UsageError(f"inputs={path} cannot be read as safetensors: {error}") from error
+    arrays = {}
+    for key, tensor in tensors:
+        if (kind := tensor["dtype"]) in NARROW_FLOATS:
+            codes = np.frombuffer(tensor["data"], code_type(NARROW_FLOATS[kind]))
+            flat = value_table(NARROW_FLOATS[kind]).astype(np.float32)[codes]
+        elif sized := re.fullmatch(r"([FIU])(8|16|32|64)", kind):
+            flat = np.frombuffer(tensor["data"], f"<{sized[1].lower()}{int(sized[2]) // 8}")
+        else:
+            raise UsageError(f"inputs: {key} holds {kind}. Save it as floats or whole bytes.")
+        arrays[key] = flat.reshape(tensor["shape"])
+    return arrays
+
+
+def _require_small(path: Path, size_bytes: int) -> None:
+    if size_bytes > LARGEST_FILE_BYTES:
+        raise UsageError(f"inputs={path} unpacks to more than 64 GiB, which is the limit.")
 
 
 def operand_sizes(arrays: dict[str, np.ndarray]) -> tuple[int, int, int, int]:
@@ -45,7 +84,7 @@ def operand_sizes(arrays: dict[str, np.ndarray]) -> tuple[int, int, int, int]:
     return a[-2], b[-1], a[-1], a[0] if len(a) == 3 else 1
 
 
-def user_set(case: Case, arrays: dict[str, np.ndarray]) -> InputSet:
+def user_set(case: Case, arrays: dict[str, np.ndarray], with_error: bool = True) -> InputSet:
     """An operand that comes with its scales is stored as it is; one without is quantised."""
     problem, arrays = case.problem, dict(arrays)
     stored, sources = other_inputs(case), []
@@ -54,23 +93,34 @@ def user_set(case: Case, arrays: dict[str, np.ndarray]) -> InputSet:
     for side in sides(problem):
         if not side.scaling.format and side.scale_role.key in arrays:
             arrays[side.tensor_scale_role.key] = arrays.pop(side.scale_role.key)
-        scale_roles = {side.scale_role, side.tensor_scale_role} & problem.tensors.keys()
+        scale_roles = side.roles[1:]
         missing = sorted(role.key for role in scale_roles if role.key not in arrays)
         if 0 < len(missing) < len(scale_roles):
-            raise UsageError(f"inputs: {missing[0]} is missing. Give both scales or neither.")
+            names = " and ".join(role.key for role in scale_roles)
+            raise UsageError(f"inputs: {missing[0]} is missing. Give {names} together, or none.")
         if missing or not scale_roles:
-            values = _values(arrays.pop(side.role.key), side.role, problem.tensors[side.role])
+            tensor = problem.tensors[side.role]
+            if missing and FORMATS[tensor.format].is_integer:  # real numbers, yet to be rounded
+                tensor = replace(tensor, format="fp32")
+            values = _values(arrays.pop(side.role.key), side.role, tensor)
             sources.append(_source(side, values))
-            stored |= rounded_operand(side, sources[-1])
+            stored |= rounded_operand(side, sources[-1], case.seed)
     for key, array in arrays.items():
         role = Role[key.upper()]
         if role not in problem.tensors:
             raise UsageError(f"inputs: {key} has no use with this dtype and epilogue.")
         tensor = problem.tensors[role]
         stored[role] = Stored.of_values(tensor, _values(array, role, tensor))
+        if role is Role.SCALE_INDEX:
+            _require_whole_groups(stored[role].values(), problem.b.group)
     inputs = InputSet(TIMED, problem, stored)
-    error = quantization_error(inputs, sources) if len(sources) == 2 else None
+    error = whole_error(inputs, sources) if with_error and len(sources) == 2 else None
     return InputSet(TIMED, problem, stored, quantization_error=error)
+
+
+def _require_whole_groups(index: np.ndarray, group: int) -> None:
+    if (np.sort(index) != np.arange(index.shape[-1]) // group).any():
+        raise UsageError(f"inputs: scale_index must be k // {group} for every k, in any order.")
 
 
 def _source(side: Side, values: np.ndarray) -> Source:
@@ -98,8 +148,10 @@ def _values(array: np.ndarray, role: Role, tensor: Tensor) -> np.ndarray:
         raise UsageError(f"inputs: {role.key} holds NaN or infinity, so no result can be checked.")
     is_quantised = role in (Role.A, Role.B) and spec.bits <= 8 and not spec.is_integer
     limit = FORMATS["fp32"] if is_quantised else spec  # scales are worked out in fp32
-    if float(array.min()) < -limit.largest - limit.is_integer or float(array.max()) > limit.largest:
+    if float(array.min()) < limit.lowest or float(array.max()) > limit.largest:
         raise UsageError(f"inputs: {role.key} has values beyond the range of {limit.name}.")
+    if spec.is_integer and role in WEIGHT_ROLES and tensor.format != "int8" and (array % 1).any():
+        raise UsageError(f"inputs: {role.key} must hold whole numbers, as it comes with scales.")
     if tensor.format == "e8m0" and (np.frexp(array)[0] != 0.5).any():
         raise UsageError(f"inputs: {role.key} must hold powers of two, or their codes as uint8.")
     return array.reshape(tensor.shape).astype(np.float64, copy=False)

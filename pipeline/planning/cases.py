@@ -132,8 +132,8 @@ class CasePlanner:
             raise UsageError(f"inputs={path} holds a batch of {batch}. Leave batch= out.")
         problem = make_problem(_completed(Request(m, n, k, batch), options), dtype)
         case = Case(problem, options.init, options.seed, file_digest(path))
-        user_set(case, arrays)  # so that a fault in the file is found now
-        return PlannedCase(case.id, case)
+        user_set(case, arrays, with_error=False)  # so that a fault in the file is found now
+        return PlannedCase(case.id, case, name=path.name)
 
 
 def _in_whole_bytes(request: Request, dtype: Dtype) -> Request:

@@ -5,13 +5,14 @@ from pipeline.problem.epilogues import EPILOGUES, Activation, Epilogue
 from pipeline.problem.gemm import Case, Operand, Problem
 from pipeline.problem.precision import Precision
 from pipeline.problem.request import Request, make_problem
-from pipeline.problem.tensors import OPERAND_ROLES, OUTPUT_ROLES, Role, Tensor
+from pipeline.problem.tensors import OPERAND_ROLES, OUTPUT_ROLES, WEIGHT_ROLES, Role, Tensor
 
 __all__ = [
     "EPILOGUES",
     "OPERAND_ROLES",
     "OUTPUT_ROLES",
     "SCALINGS",
+    "WEIGHT_ROLES",
     "Activation",
     "Case",
     "Dtype",

@@ -1,14 +1,14 @@
 """One matrix multiply, and one set of inputs for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 from pipeline.formats import FORMATS
-from pipeline.identity import identity, short_hash
+from pipeline.identity import added, identity, short_hash
 from pipeline.problem.dtypes import SCALINGS, Accumulator, ScaleRule, Scaling
 from pipeline.problem.epilogues import EPILOGUES, Activation
-from pipeline.problem.tensors import OUTPUT_ROLES, Role, Tensor, ceil_div
+from pipeline.problem.tensors import OUTPUT_ROLES, WEIGHT_ROLES, Role, Tensor, ceil_div
 
 Init = Literal["normal", "uniform", "pattern", "ones", "zeros", "outliers"]
 
@@ -19,7 +19,9 @@ class Operand:
     column_major: bool
     ld: int
     batch_stride: int
-    scaling: str = "none"  # a key of SCALINGS
+    scaling: str = "none"  # a key of SCALINGS, or "group"
+    group: int = added(int)  # steps along K that share a scale, where the scaling is "group"
+    reordered: bool = added(bool)
 
     def tensor(self, batch: int, rows: int, cols: int) -> Tensor:
         return Tensor(self.format, batch, rows, cols, self.column_major, self.ld, self.batch_stride)
@@ -54,6 +56,24 @@ class Problem:
         return EPILOGUES[self.epilogue].activation
 
     @property
+    def has_integer_weights(self) -> bool:
+        """Integers that stand for real numbers, as those of dtype=int8 do not."""
+        return FORMATS[self.b.format].is_integer and self.accumulator != "int32"
+
+    @property
+    def is_weight_only(self) -> bool:
+        """Whether the weights are quantised and the activations are not."""
+        return FORMATS[self.b.format].bits <= 8 < FORMATS[self.a.format].bits
+
+    def scaling(self, role: Role) -> Scaling:
+        """Of A or B. A group's scale has the activations' format, as checkpoints store it."""
+        operand = self.a if role is Role.A else self.b
+        if operand.scaling != "group":
+            return SCALINGS[operand.scaling]
+        zero_points = FORMATS[operand.format].has_zero_points
+        return Scaling(self.a.format, 1, operand.group, False, zero_points, operand.reordered)
+
+    @property
     def flops(self) -> int:
         return 2 * self.m * self.n * self.k * self.batch
 
@@ -62,7 +82,7 @@ class Problem:
         """Every tensor once, packed. The weights of an empty group are never read."""
         used = sum(rows > 0 for rows in self.groups) / len(self.groups) if self.groups else 1
         return sum(
-            round(tensor.packed_bytes * (used if role in (Role.B, Role.SCALE_B) else 1))
+            round(tensor.packed_bytes * (used if role in WEIGHT_ROLES else 1))
             for role, tensor in self.tensors.items()
         )
 
@@ -79,8 +99,8 @@ class Problem:
             found[Role.C] = self.c.tensor(batch, m, n)
         if self.groups:
             found[Role.GROUP_OFFSETS] = Tensor.dense("int32", (1, 1, weights + 1))
-        found |= _scales(SCALINGS[self.a.scaling], Role.A, batch, m, k)
-        found |= _scales(SCALINGS[self.b.scaling], Role.B, weights, n, k)
+        found |= _scales(self.scaling(Role.A), Role.A, batch, m, k)
+        found |= _scales(self.scaling(Role.B), Role.B, weights, n, k)
         return found | {role: self._extra(role) for role in EPILOGUES[self.epilogue].roles}
 
     @property
@@ -136,6 +156,10 @@ def _scales(scaling: Scaling, operand: Role, batch: int, outer: int, k: int) -> 
             ld_multiple=4 if scaling.format == "fp32" and scaling.depth else 1,
             block=(scaling.outer, depth) if is_a else (depth, scaling.outer),
         )
+    if scaling.zero_points:
+        found[Role.ZERO_B] = replace(found[Role.SCALE_B], format="uint8")
+    if scaling.reordered:
+        found[Role.SCALE_INDEX] = Tensor.dense("int32", (batch, 1, k))
     return found
 
 

@@ -1,7 +1,7 @@
 """From a GEMM as a user or a workload file states it to a checked `Problem`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pipeline.errors import UsageError
 from pipeline.formats import FORMATS
@@ -12,6 +12,9 @@ from pipeline.problem.tensors import round_up
 
 LAYOUTS = ("nt", "nn", "tn", "tt")
 LARGEST_SIZE = 2**40
+GROUP_MULTIPLE = 16
+
+Overrides = tuple[tuple[str, str | int], ...]
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Request:
     stride_c: int | None = None
     stride_d: int | None = None
     dtype: str | None = None  # a file of conf/dtype/
-    dtype_overrides: tuple[tuple[str, str], ...] = ()  # fields of Dtype, such as ("d", "fp32")
+    dtype_overrides: Overrides = ()  # fields of Dtype, such as ("d", "fp32")
 
 
 def make_problem(request: Request, dtype: Dtype) -> Problem:
@@ -73,6 +76,10 @@ def make_problem(request: Request, dtype: Dtype) -> Problem:
         return Operand(format, order == "t", ld, stride, getattr(dtype, f"scale_{name}", "none"))
 
     c_format = dtype.c or usual_c_format(dtype.d)
+    b = operand("b", dtype.b, (k, n), layout[1])
+    if dtype.scale_b == "group":
+        group = k if dtype.group == "row" else min(dtype.group, k)
+        b = replace(b, group=group, reordered=dtype.reordered and group < k)
     return Problem(
         dtype=dtype.name,
         m=m,
@@ -81,7 +88,7 @@ def make_problem(request: Request, dtype: Dtype) -> Problem:
         batch=batch,
         groups=request.groups,
         a=operand("a", dtype.a, (m, k), layout[0]),
-        b=operand("b", dtype.b, (k, n), layout[1]),
+        b=b,
         c=operand("c", c_format, (m, n), out_layout),
         d=operand("d", dtype.d, (m, n), out_layout),
         accumulator=dtype.accumulator,
@@ -108,11 +115,35 @@ def _stride(request: Request, option: str, tight: int, per_byte: int) -> int:
 
 def _check_formats(dtype: Dtype) -> None:
     names = (dtype.a, dtype.b, dtype.c or dtype.d, dtype.d, dtype.accumulator)
-    integers = [name.startswith("int") for name in names]
-    if any(integers) and not (all(integers) and dtype.scale_a == dtype.scale_b == "none"):
-        raise UsageError("int8 operands go with int32 for C, D and the accumulator, and no scales")
+    integers = ["int" in name for name in names]
+    is_plain_int8 = all(integers) and dtype.scale_a == dtype.scale_b == "none"
+    if dtype.scale_b == "group" or dtype.b in ("int4", "uint4", "uint8"):
+        _check_groups(dtype)
+    if dtype.b == "int8" and dtype.scale_b in ("row", "tensor") and not any(integers[2:]):
+        if dtype.a == "int8" and dtype.scale_a not in ("row", "tensor"):
+            raise UsageError("int8 activations against scaled weights need dtype.scale_a=row")
+    elif dtype.scale_b != "group" and any(integers) and not is_plain_int8:
+        raise UsageError(
+            "int8 operands go with int32 for C, D and the accumulator, and no scales. "
+            "dtype=w8a8 and dtype=w8a16 have scales"
+        )
     if "fp64" in names and dtype.accumulator != "fp64":
         raise UsageError("fp64 tensors need dtype.accumulator=fp64")
     for format, scaling in ((dtype.a, dtype.scale_a), (dtype.b, dtype.scale_b)):
         if scaling != "none" and FORMATS[format].bits > 8:
             raise UsageError(f"scales go with 8-bit and 4-bit operands, not with {format}")
+
+
+def _check_groups(dtype: Dtype) -> None:
+    if dtype.scale_b != "group" or not FORMATS[dtype.b].is_integer:
+        raise UsageError(
+            "dtype.scale_b=group goes with int4, uint4, int8 or uint8 weights, and all but int8 "
+            "need it. dtype.group=row gives one scale for each output"
+        )
+    if dtype.a not in ("bf16", "fp16") or "int32" in (dtype.c, dtype.d, dtype.accumulator):
+        raise UsageError("weights in groups need bf16 or fp16 for dtype.a, and no int32")
+    if dtype.group != "row" and (dtype.group < 1 or dtype.group % GROUP_MULTIPLE):
+        raise UsageError(
+            f"dtype.group is {dtype.group}, but must be a multiple of {GROUP_MULTIPLE}, "
+            "such as 32, 64 or 128, or the word row"
+        )

@@ -22,6 +22,8 @@ class Role(IntEnum):
     SUM_D = 12
     SUM_A = 13
     SUM_B = 14
+    ZERO_B = 15
+    SCALE_INDEX = 16
 
     @property
     def key(self) -> str:
@@ -30,6 +32,7 @@ class Role(IntEnum):
 
 
 OPERAND_ROLES = (Role.A, Role.B, Role.D)  # those that every problem has
+WEIGHT_ROLES = (Role.B, Role.SCALE_B, Role.ZERO_B, Role.SCALE_INDEX)  # one for each matrix of B
 OUTPUT_ROLES = frozenset({Role.D, Role.AUX_OUT, Role.SUM_D, Role.SUM_A, Role.SUM_B})
 
 

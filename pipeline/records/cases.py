@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pipeline.problem import Problem
 from pipeline.settings import PlannedCase
 
 
@@ -24,7 +25,8 @@ def case_fields(planned: PlannedCase) -> dict[str, Any]:
         "dtype": problem.dtype,
         "formats": {name: operand.format for name, operand in operands.items()}
         | {"scale_a": problem.a.scaling, "scale_b": problem.b.scaling}
-        | {"scale_rule": problem.scale_rule, "accumulator": problem.accumulator},
+        | {"scale_rule": problem.scale_rule, "accumulator": problem.accumulator}
+        | {key: str(value).lower() for key, value in group_options(problem).items()},
         "epilogue": problem.epilogue,
         "alpha": problem.alpha,
         "beta": problem.beta,
@@ -42,6 +44,13 @@ def case_fields(planned: PlannedCase) -> dict[str, Any]:
         "flops": problem.flops,
         "bytes": problem.moved_bytes,
     }
+
+
+def group_options(problem: Problem) -> dict[str, Any]:
+    """The fields of Dtype that only weights in groups have."""
+    if not (group := problem.b.group):
+        return {}
+    return {"group": "row" if group == problem.k else group, "reordered": problem.b.reordered}
 
 
 def describe_case(planned: PlannedCase) -> str:

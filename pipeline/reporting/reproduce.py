@@ -7,7 +7,7 @@ import shlex
 from pipeline.presets import BuiltInPresets
 from pipeline.problem import Dtype, Request, make_problem
 from pipeline.problem.dtypes import usual_c_format
-from pipeline.records.cases import case_fields
+from pipeline.records.cases import case_fields, group_options
 from pipeline.records.runs import Manifest
 from pipeline.settings import AS_A_MODULE, USUAL_FUNCTION, BackendSpec, Job, PlannedCase
 
@@ -78,7 +78,7 @@ def _keys(
     preset = presets.group_file("dtype", problem.dtype) if is_built_in else {}
     keys["dtype" if is_built_in else "dtype.name"] = problem.dtype
     keys["shape"] = f"{problem.m}x{problem.n}x{problem.k}"
-    formats = fields["formats"]
+    formats = fields["formats"] | group_options(problem)
     preset["c"] = preset.get("c") or usual_c_format(formats["d"])
     keys |= {f"dtype.{key}": value for key, value in formats.items() if preset.get(key) != value}
 

@@ -58,6 +58,8 @@ def _nearest(stated: dict[str, str]) -> str:
     formats, scalings = stated["a"] + stated["b"], {stated.get("scale_a"), stated.get("scale_b")}
     if "e2m1" in formats:
         return "nvfp4" if "nvfp4" in scalings else "mxfp4"
+    if formats == "int8int8" and "row" in scalings and stated.get("d") != "int32":
+        return "w8a8"
     if stated["a"] in presets():
         return stated["a"]
     if "mx" in scalings:

@@ -1,33 +1,39 @@
-"""What is planned for a layer whose quantisation has no `dtype=` of its own."""
+"""What is planned for a layer with quantised weights: its own dtype, or else a stand-in."""
 
 from dataclasses import dataclass
 
+from pipeline.problem.request import GROUP_MULTIPLE, Overrides
+
+WEIGHT_ONLY = ("w4a16", "w4a16_zp", "w8a16", "fp8_a16", "mxfp4_a16", "nvfp4_a16")
+
 
 @dataclass(frozen=True)
-class StandIn:
-    dtype: str | None  # None is the type of the layer's activations
-    note: str
+class Planned:
+    dtype: str | None  # None leaves it to the command line
+    overrides: Overrides = ()
+    note: str = ""
 
 
-# Integer weights are widened before they are multiplied, so the activations' type is nearest.
-_NEAREST = {
-    "w4a16": ("4-bit integer weights with wide activations", None),
-    "w4a16_zp": ("4-bit integer weights with zero points and wide activations", None),
-    "w8a16": ("8-bit integer weights with wide activations", None),
-    "w8a8": ("int8 weights and activations with scales", "int8"),
-    "fp8_a16": ("fp8 weights with wide activations", "fp8"),
-    "mxfp4_a16": ("MXFP4 weights with wide activations", "mxfp4"),
-    "nvfp4_a16": ("NVFP4 weights with wide activations", "nvfp4"),
-}
+def planned_for(scheme: str, activations: str | None) -> Planned:
+    """Every reader asks here. `scheme` is a dtype, or the words for something that has none.
 
-
-def stand_in(scheme: str) -> StandIn:
-    """Every reader asks here. `scheme` is a key of _NEAREST, or the words for another."""
-    what, dtype = _NEAREST.get(scheme, (scheme, None))
-    if dtype is None:
-        planned = "both operands have the activations' type"
-    elif dtype == "int8":
-        planned = "they are planned as int8, without scales and into int32"
-    else:
-        planned = f"they are planned as {dtype}, activations included"
-    return StandIn(dtype, f"there is no dtype for {what}, so {planned}")
+    Integer weights may be followed by their group's size or `row`, and by `reordered`.
+    """
+    dtype, *details = scheme.split()
+    if dtype == "w8a8":
+        return Planned(dtype, (("d", "fp16"),) if activations == "fp16" else ())
+    if dtype not in WEIGHT_ONLY:
+        note = f"there is no dtype for {scheme}, so both operands have the activations' type"
+        return Planned(activations, note=note)
+    overrides: dict[str, str | int] = {"a": "fp16", "d": "fp16"} if activations == "fp16" else {}
+    notes = ["fp32 activations are planned as bf16"] if activations == "fp32" else []
+    for word in details:
+        if word == "reordered":
+            overrides["reordered"] = True
+        elif word == "row" or (word.isdecimal() and int(word) % GROUP_MULTIPLE == 0):
+            overrides["group"] = word if word == "row" else int(word)
+        else:
+            notes.append(f"groups of {word} weights are planned as groups of 128")
+    if overrides.get("group") == 128:
+        del overrides["group"]
+    return Planned(dtype, tuple(sorted(overrides.items())), "; ".join(notes))

@@ -195,6 +195,8 @@ Operand operand_of(const gemm_problem& problem, void* const* data, int role, Vie
 const char* why_unsupported(const gemm_problem& problem) {
     const gemm_tensor* tensors = problem.tensors;
     if (problem.abi_version != GEMM_ABI_VERSION) return "built for another version of abi.h";
+    if (gemm_has_quantised_weights(&problem))
+        return "no kernel for weight-only formats, or for int8 with scales";
     if (gemm_roles_present(&problem) & ~kKnownRoles || problem.activation > GEMM_GELU)
         return "training epilogues (auxiliary tensors and bias gradients) are not implemented";
     if (const char* reason = why_formats_unsupported(problem)) return reason;

@@ -29,6 +29,7 @@ from pipeline.numerics.timed_set import timed_set
 from pipeline.presets import BuiltInPresets
 from pipeline.problem import Case, Dtype, Problem, Request, make_problem
 from pipeline.problem.precision import PRESETS
+from pipeline.records.cases import group_options
 from pipeline.records.runs import Measurement
 
 GUESSING_S = 5
@@ -120,6 +121,7 @@ def _other_problems(problem: Problem, is_compiled: bool) -> Iterator[tuple[Probl
         return
     formats: dict[str, Any] = {"a": a.format, "b": b.format, "c": c.format, "d": d.format}
     formats |= {"scale_a": a.scaling, "scale_b": b.scaling, "scale_rule": problem.scale_rule}
+    formats |= group_options(problem)
     dtypes = {"": Dtype(problem.dtype, accumulator=problem.accumulator, **formats)}
     for name, output in OTHER_DTYPES:
         if (name, name, output) != (a.format, b.format, d.format):

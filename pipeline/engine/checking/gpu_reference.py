@@ -11,7 +11,7 @@ from pipeline.errors import UsageError
 from pipeline.formats import FORMATS
 from pipeline.numerics.codec import value_table
 from pipeline.numerics.input_set import InputSet, Side, parts, sides
-from pipeline.numerics.reference import SLAB_ELEMENTS, Slab
+from pipeline.numerics.reference import SLAB_ELEMENTS, Slab, decoded
 from pipeline.numerics.threads import slices
 from pipeline.problem.tensors import Role, ceil_div
 
@@ -50,8 +50,11 @@ class GpuReference:
             factor_a, factor_b = (self._factor(owned, inputs, side) for side in (side_a, side_b))
             for part in parts(problem):
                 self._select(factor_a, inputs, side_a, part.batch)
-                self._select(factor_b, inputs, side_b, part.weights)
-                self._decode(factor_b, slice(0, n), k, b)
+                if side_b.scaling.zero_points or side_b.scaling.reordered:  # `decode` has neither
+                    gpu.upload(b, decoded(inputs, side_b, part.weights, slice(0, n)))
+                else:
+                    self._select(factor_b, inputs, side_b, part.weights)
+                    self._decode(factor_b, slice(0, n), k, b)
                 for rows in slices(part.rows.start, part.rows.stop, height):
                     m = rows.stop - rows.start
                     self._decode(factor_a, rows, k, a)

@@ -1,7 +1,8 @@
 """Changing signs in the inputs, so that no launch of a user's kernel meets inputs it has seen.
 
 A stored result is then of no use. Usually the same columns of A and rows of B are negated, which
-changes no product. Prepared weights cannot be changed, so there only A is, and the product with it.
+changes no product. Prepared weights cannot be changed, and quantised integers lack some negatives,
+so there only A is, and the product with it.
 """
 
 import random
@@ -31,7 +32,8 @@ class Disguise:
 
 
 def varies_product(contender: Contender) -> bool:
-    return contender.is_users and contender.plan.prepare is not None
+    keeps_b = contender.plan.prepare or contender.loaded.case.problem.has_integer_weights
+    return contender.is_users and bool(keeps_b)
 
 
 def disguise_for(contender: Contender, slots: range, may_change_product: bool) -> Disguise:

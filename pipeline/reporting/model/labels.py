@@ -67,7 +67,7 @@ def leading_dimensions(row: CaseRow) -> dict[str, tuple[int, int]]:
     # Two 4-bit values share a byte, and a row starts on a new one.
     return {
         "lda": (row.lda, a + a % 2 * (row.formats.get("a") == "e2m1")),
-        "ldb": (row.ldb, b + b % 2 * (row.formats.get("b") == "e2m1")),
+        "ldb": (row.ldb, b + b % 2 * (row.formats.get("b") in ("e2m1", "int4", "uint4"))),
         "ldc": (row.ldc, output),
         "ldd": (row.ldd, output),
     }

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from pipeline.problem.request import Overrides
 from pipeline.workloads.huggingface.patterns import Names
 from pipeline.workloads.huggingface.weights import Weight
-from pipeline.workloads.stand_ins import stand_in
+from pipeline.workloads.stand_ins import planned_for
 
 Fields = dict[str, Any]
 _EXCLUSIONS = (
@@ -29,7 +30,7 @@ _SCHEMES = {
     "w4a16_awq": "w4a16",
     "w4a16": "w4a16",
     "w8a16": "w8a16",
-    "eetq": "w8a16",
+    "eetq": "w8a16 row",
     "int8": "w8a8",
     "w8a8_int8": "w8a8",
     "w8a8_sq_per_channel": "w8a8",
@@ -41,7 +42,7 @@ _SCALINGS = {"tensor": "tensor", "channel": "row", "token": "row"}
 @dataclass(frozen=True)
 class Format:
     dtype: str | None  # None leaves it to the command line
-    overrides: tuple[tuple[str, str], ...] = ()
+    overrides: Overrides = ()
 
 
 def formats(
@@ -81,15 +82,16 @@ def _stays_wide(weight: Weight) -> bool:
 
 
 def _format(scheme: str, plain: str | None, note: Callable[[str], None]) -> Format:
-    """A scheme is a dtype and perhaps the scales of A and B, or else something for a stand-in."""
+    """A scheme is a dtype and perhaps the scales of A and B, or else what `planned_for` takes."""
     dtype, *scales = scheme.split()
     if dtype in _DTYPES and len(scales) in (0, 2):
         note(f"Quantised layers run as {dtype}, activations included.")
         overrides = zip(("scale_a", "scale_b"), scales, strict=False)
         return Format(dtype, tuple(each for each in overrides if each[1] != "tensor"))
-    nearest = stand_in(scheme)
-    note(f"{nearest.note[0].upper()}{nearest.note[1:]}.")
-    return Format(nearest.dtype or plain)
+    planned = planned_for(scheme, plain)
+    if planned.note:
+        note(f"{planned.note[0].upper()}{planned.note[1:]}.")
+    return Format(planned.dtype, planned.overrides)
 
 
 def _rules(config: Fields) -> Iterator[tuple[str, list[str] | None]]:
@@ -142,11 +144,18 @@ def _scheme(config: Fields) -> str:
             return "fp8_block"
         return "mxfp8" if block == [1, 32] else f"the fp8 blocks {str(block)[:20]}"
     if method == "bitsandbytes":
-        return "w8a8" if config.get("load_in_8bit") else "w4a16"
+        return "w8a8" if config.get("load_in_8bit") else "bitsandbytes' 4-bit floats"
     if method in _SCHEMES or bits not in (4, 8):
         return _SCHEMES.get(method, f"the quantisation {method!r}")
     has_zeros = config.get("zero_point") or config.get("sym") is False
-    return "w4a16_zp" if bits == 4 and has_zeros else f"w{bits:.0f}a16"
+    name = "w4a16_zp" if bits == 4 and has_zeros else f"w{bits:.0f}a16"
+    size = config.get("group_size", config.get("q_group_size", 128))
+    return _with_groups(name, size, config.get("desc_act") is True)
+
+
+def _with_groups(dtype: str, size: Any, reordered: bool) -> str:
+    group = "row" if size in (None, 0, -1) else "".join(str(size).split())[:20]
+    return f"{dtype} {group}" + (" reordered" if reordered else "")
 
 
 def _group_scheme(group: Fields) -> str:
@@ -156,8 +165,10 @@ def _group_scheme(group: Fields) -> str:
     if not inputs:
         integer = "w4a16" if weights.get("symmetric", True) else "w4a16_zp"
         four_bit = "mxfp4_a16" if size == 32 else "nvfp4_a16"
-        known = {"int4": integer, "int8": "w8a16", "float8": "fp8_a16", "float4": four_bit}
-        return known.get(kind, f"weights in {kind}")
+        if kind in ("int4", "int8"):
+            reordered = weights.get("actorder") in (True, "group", "dynamic")
+            return _with_groups(integer if kind == "int4" else "w8a16", size, reordered)
+        return {"float8": "fp8_a16", "float4": four_bit}.get(kind, f"weights in {kind}")
     if (input_kind := _number_kind(inputs)) != kind:
         return f"weights in {kind} with activations in {input_kind}"
     if kind == "float4":

@@ -4,7 +4,6 @@ import re
 
 from pipeline.workloads.gemm import Matrix
 from pipeline.workloads.presets import find_format
-from pipeline.workloads.stand_ins import stand_in
 
 # The most specific comes first: the words of a name, the format, and the scales of A and B.
 _FAMILIES = {
@@ -38,6 +37,5 @@ def operands(name: str, weights: str | None) -> tuple[Matrix, Matrix, list[str]]
     elif name != "bf16":
         assumptions.append(f"{name} in the kernel's or the file's name means {format} operands")
     if find_format(format) == "int8":
-        scale_a = scale_b = "none"
-        assumptions.append(stand_in("w8a8").note)
+        scale_a = scale_b = "row"
     return Matrix(format, scaling=scale_a), Matrix(format, scaling=scale_b), assumptions

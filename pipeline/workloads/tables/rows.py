@@ -7,7 +7,7 @@ from pipeline.problem.dtypes import SCALINGS
 from pipeline.problem.request import LAYOUTS
 from pipeline.workloads.gemm import Found, Gemm, Matrix
 from pipeline.workloads.logs import rocm_calls
-from pipeline.workloads.presets import find_format, presets
+from pipeline.workloads.presets import presets
 from pipeline.workloads.source import BadValue, choice, flag
 from pipeline.workloads.tables import aiter
 from pipeline.workloads.tables.cells import TIME_UNITS_US, Numbers
@@ -107,7 +107,7 @@ def _types(cells: Cells, file_name: str) -> tuple[Matrix, Matrix, str | None, li
     family = aiter.family(cells.get("kernelname", ""), file_name)
     if "q_dtype_w" in cells or (family and not name):
         a, b, assumed = aiter.operands(family or "a8w8", cells.get("q_dtype_w"))
-        return a, b, None if find_format(a.type or "") == "int8" else output, assumed
+        return a, b, output, assumed
     assumptions: list[str] = []
     if output and not name:
         name = output

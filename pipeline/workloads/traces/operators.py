@@ -9,7 +9,7 @@ from pipeline.problem.tensors import ceil_div
 from pipeline.workloads.gemm import Found, Gemm, Matrix, Unusable
 from pipeline.workloads.presets import find_format
 from pipeline.workloads.source import BadValue, real, whole
-from pipeline.workloads.stand_ins import stand_in
+from pipeline.workloads.stand_ins import planned_for
 from pipeline.workloads.traces import scales
 
 # The arguments of each operator, in order. `matmul` and `linear` enclose these, so are not listed.
@@ -128,11 +128,14 @@ def _with_quantised_weights(operator: str, arguments: list[_Argument]) -> Found:
     scheme, argument, dimension = _QUANTISED_WEIGHTS[operator]
     m, k = (whole("a size", each) for each in arguments[0].dims)
     n = whole("a size", arguments[argument].dims[dimension])
-    nearest, activations = stand_in(scheme), find_format(arguments[0].type)
+    activations = find_format(arguments[0].type)
     if activations not in ("bf16", "fp16", "fp32"):
         raise Unusable(f"the input type {arguments[0].type} has no counterpart here")
     plain = Request(m, n, k, 1, layout="nt", out_layout="n", epilogue="none", alpha=1.0, beta=0.0)
-    return Found(replace(plain, dtype=nearest.dtype or activations), (nearest.note,))
+    group = "row" if scheme == "w8a16" else arguments[2].value
+    planned = planned_for(f"{scheme} {group}", activations)
+    request = replace(plain, dtype=planned.dtype, dtype_overrides=planned.overrides)
+    return Found(request, (planned.note,) if planned.note else ())
 
 
 def _grouped(given: dict[str, _Argument], groups: tuple[int, ...]) -> Found:
