@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from prometheus_client.parser import text_string_to_metric_families
 from report_rows import SWEEP, everything, probe, race, result, wrong
 from rich.console import Console
 
@@ -217,8 +218,7 @@ def test_lines_join_only_shapes_of_one_family_and_a_colour_is_a_backend(tmp_path
 def test_prometheus_gets_one_sample_for_each_result_and_no_speed_for_a_failure(tmp_path):
     twins = [result(time_us=200), result(time_us=250)]
     write_all(tmp_path, [*twins, wrong('a"b\\c\nd'), probe()], SWEEP)
-    parser = pytest.importorskip("prometheus_client.parser")
-    families = parser.text_string_to_metric_families((tmp_path / "metrics.prom").read_text())
+    families = text_string_to_metric_families((tmp_path / "metrics.prom").read_text())
     samples = {family.name: family.samples for family in families}
     times = samples["gemm_result_time_seconds"]
     assert [each.value for each in times] == pytest.approx([200e-6, 250e-6])

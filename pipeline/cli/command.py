@@ -55,7 +55,9 @@ class Command:
         options = self._options
         if options.merge and self._stage != "report":
             raise UsageError("merge= goes with stage=report.")
-        if self._stage == "compare" or options.base:
+        if self._stage == "history" or options.runs:
+            return self._history()
+        if self._stage == "compare" or options.base or options.rules:
             return self._compare()
         if self._out and self._out.exists() and not self._out.is_dir():
             raise UsageError(f"out={self._out} is a file. Name a folder.")
@@ -201,13 +203,38 @@ class Command:
 
     def _compare(self) -> int:
         from pipeline.reporting.compare.verdicts import CompareSettings
+        from pipeline.reporting.mlflow.attaching import attach_comparison
         from pipeline.stages.compare import compare
 
-        if not (self._stage == "compare" and self._options.base and self._out):
-            raise UsageError("A comparison is stage=compare base=EARLIER_FOLDER out=LATER_FOLDER.")
-        settings = typed(CompareSettings, self._options.compare, "compare.")
-        base = Path(self._options.base).expanduser().absolute()
-        return int(compare(base, self._out, settings, self._console))
+        options, out = self._options, self._out
+        if not (self._stage == "compare" and (options.base or options.rules) and out):
+            raise UsageError(
+                "A comparison is stage=compare out=LATER_FOLDER with base=EARLIER_FOLDER, "
+                "rules=FILE or both."
+            )
+        settings = typed(CompareSettings, options.compare, "compare.")
+        rules = Path(options.rules).expanduser() if options.rules else None
+        fails = compare(
+            options.base or [], out, settings, self._console, rules=rules, strict=options.strict
+        )
+        if options.tracking == "mlflow" and (line := attach_comparison(out, options.tracking_uri)):
+            self._errors.print(line, markup=False, soft_wrap=True)
+        return int(fails)
+
+    def _history(self) -> int:
+        from pipeline.reporting.compare.verdicts import CompareSettings
+        from pipeline.stages.history import EXPERIMENT, read_history, write_history
+
+        options = self._options
+        if self._stage != "history" or options.base or options.rules:
+            raise UsageError(
+                "A history is stage=history runs=[FOLDER,...], with no base= or rules=."
+            )
+        settings = typed(CompareSettings, options.compare, "compare.")
+        sources = options.runs or [EXPERIMENT + options.tracking_experiment]
+        history = read_history(sources, settings, options.tracking_uri)
+        write_history(history, self._out or _new_folder(), self._console)
+        return 0
 
     def _say(self, text: str) -> None:
         self._console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)

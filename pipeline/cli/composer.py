@@ -24,7 +24,10 @@ from pipeline.reporting.reproduce import quoted
 
 CONFIG_MODULE = "pipeline.conf"
 MOST_JOBS = 10_000
-PATH_KEYS = ("out", "base", "merge", "kernel", "workload", "inputs", "recording", "driver")
+PATH_KEYS = (
+    *("out", "base", "merge", "runs", "rules"),
+    *("kernel", "workload", "inputs", "recording", "driver"),
+)
 TEXT_KEYS = (
     *PATH_KEYS,
     "tracking_uri",
@@ -36,7 +39,7 @@ TEXT_KEYS = (
 
 # These say what to do with a folder. The others, Hydra's own aside, say what is measured in it.
 COMMAND_KEYS = (
-    *("stage", "out", "merge", "base", "compare", "strict"),
+    *("stage", "out", "merge", "base", "runs", "rules", "compare", "strict"),
     *("tracking", "tracking_uri", "tracking_experiment"),
 )
 

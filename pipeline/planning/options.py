@@ -12,7 +12,7 @@ from pipeline.records.folder import adapter
 from pipeline.settings import Arrays, Positive, Profile, Scalar, Share, Timing, Tuning, strict
 
 Typed = TypeVar("Typed")
-Stage = Literal["all", "plan", "generate", "run", "validate", "report", "compare"]
+Stage = Literal["all", "plan", "generate", "run", "validate", "report", "compare", "history"]
 
 
 def _listed(value: object) -> object:
@@ -105,11 +105,13 @@ class Options:
     stage: Stage
     out: Text | None
     merge: Texts | None
-    base: Text | None
+    base: Texts | None
     compare: dict[str, Any]
     tracking: Literal["mlflow", "off", False]  # YAML reads a bare `off` as false
     tracking_uri: Text | None
     tracking_experiment: Text
+    rules: Text | None = None
+    runs: Texts | None = None
     probe: dict[str, Any] | None = None
 
 

@@ -66,6 +66,8 @@ class Measurement:
     rotation_bytes: int | None = None
     cpu_wait: float | None = None
     samples_us: list[float] = field(default_factory=list)
+    samples_waited: list[float | None] = field(default_factory=list)
+    samples_pace_us: list[float] = field(default_factory=list)
     telemetry: list[Reading] = field(default_factory=list)
     deterministic: bool | None = None
     launches_timed: int = 0

@@ -143,6 +143,8 @@ def _speed(
         "time_us": time_us,
         "spread": samples.spread(samples_us),
         "samples_us": samples_us,
+        "samples_waited": record.samples_waited,
+        "samples_pace_us": record.samples_pace_us,
         "tflops": tflops,
         "gbps": gbps,
     }

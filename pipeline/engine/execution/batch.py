@@ -11,6 +11,7 @@ from time import perf_counter_ns
 
 from pipeline.backends.base import PlanAgain, ReturningLaunch
 from pipeline.devices.base import GateBypassed, Launching, Step
+from pipeline.devices.cpu_usage import CpuMeter
 from pipeline.engine.execution.contender import Contender
 from pipeline.engine.execution.disguise import Disguise, disguise_for
 from pipeline.errors import Unsupported
@@ -25,6 +26,7 @@ class Batch:
     replays: int = 0  # if any: a graph of `timed` launches runs so often untimed, then timed
     host_clock: bool = False
     may_change_product: bool = False  # the only way to disguise the inputs of prepared weights
+    meter: CpuMeter | None = None  # read around the timed launches
 
     @property
     def slots(self) -> range:
@@ -118,12 +120,15 @@ def _run(contender: Contender, batch: Batch, disguise: Disguise) -> tuple[float,
         host_ns.append(perf_counter_ns())
 
     start, stop = (read_host_clock if batch.host_clock else partial(device.mark, i) for i in (0, 1))
+    clocked = [start, *timed, stop]
+    if batch.meter:
+        clocked = [batch.meter.start, *clocked, batch.meter.stop]
     steps: list[Step] = [
         *disguise.late,
         partial(buffers.poison, slots),
         *contender.planned.output_fillers(slots),
         *([device.flush_cache] if batch.flush else []),
-        *(*lead, start, *timed, stop),
+        *(*lead, *clocked),
         *(each.collect for each in reversed(returning)),
         partial(buffers.checksum_outputs, slots),
         *(each.discard for each in returning),

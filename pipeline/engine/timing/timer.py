@@ -9,12 +9,14 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 from pipeline.devices.cpu import waited_for_cores_s
+from pipeline.devices.cpu_usage import CpuMeter, pace_us
 from pipeline.engine.checking.judge import Judge
 from pipeline.engine.execution.batch import Batch, Observation
 from pipeline.engine.execution.contender import Contender
 from pipeline.engine.execution.disguise import varies_product
 from pipeline.engine.timing.slowing import sustained_remarks
 from pipeline.engine.timing.turns import rest_after, settle, short_turn, take_turn
+from pipeline.engine.timing.waiting import CpuTurn, joined, waited_shares
 from pipeline.records.results import Reading
 from pipeline.settings import Timing
 
@@ -32,6 +34,7 @@ class _Turns:
     checksums: set[int] = field(default_factory=set)  # of its outputs on the timed inputs
     taken_s: float = 0  # on a CPU: how long they took,
     waited_s: float = 0  # and how long its threads waited for a core in them
+    on_cpu: list[CpuTurn] = field(default_factory=list)  # one for each sample
 
 
 class Timer:
@@ -54,6 +57,8 @@ class Timer:
             turns = self._turns[each]
             each.record.deterministic = len(turns.checksums) == 1 if each.is_running else None
             each.record.cpu_wait = turns.waited_s / turns.taken_s if turns.taken_s else None
+            each.record.samples_waited = waited_shares(turns.on_cpu)
+            each.record.samples_pace_us = [round(turn.pace_us, 3) for turn in turns.on_cpu]
             if self._rotates:
                 each.record.rotation_bytes = each.loaded.buffers.rotation_bytes
 
@@ -126,6 +131,8 @@ class Timer:
         if counts:
             self._read_state(contender)
         kept = times_us[len(times_us) // 2 :]
+        if counts and (on_cpu := self._turns[contender].on_cpu):
+            on_cpu[-len(times_us) :] = [joined(on_cpu[-len(kept) :])]
         return sum(kept) / len(kept)
 
     def _single(self, contenders: list[Contender]) -> None:
@@ -160,13 +167,19 @@ class Timer:
     ) -> Observation:
         record, on_cpu = contender.record, contender.device.info.kind == "cpu"
         rotate = self._rotates and (on_cpu or self._timing.mode == "single")
-        waited_s, began = waited_for_cores_s() if on_cpu else 0, time.monotonic()
+        meter = CpuMeter() if on_cpu and counts else None
+        paced_us, waited_s = (pace_us(), waited_for_cores_s()) if meter else (0, 0)
+        batch, began = replace(batch, may_change_product=varies, meter=meter), time.monotonic()
         with contender.device.profiled() if counts else nullcontext():
-            seen = take_turn(contender, replace(batch, may_change_product=varies), rotate)
+            seen = take_turn(contender, batch, rotate)
         turns = self._turns[contender]
-        if on_cpu and counts:
+        if meter:
             turns.taken_s += time.monotonic() - began
-            turns.waited_s += max(0, waited_for_cores_s() - waited_s)
+            waited_s = max(0, waited_for_cores_s() - waited_s)
+            turns.waited_s += waited_s
+            timed_us = seen.time_us * batch.timed
+            shares = meter.cpu_us / timed_us, 1e6 * waited_s / timed_us
+            turns.on_cpu.append(CpuTurn(*shares, meter.threads, min(paced_us, pace_us())))
         if reads:
             self._read_state(contender)
         if not seen.changed_a:

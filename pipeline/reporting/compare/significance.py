@@ -140,14 +140,23 @@ def _on_cpu(
         own_change = TimeChange(own.size, _own_margin(own, baseline, z, drift))
         error = Z_95 * own.error if known else math.inf
         return Evidence(time, error, own=own_change)
-    slower = new if size > 0 else base
+    quicker, slower = (base, new) if size > 0 else (new, base)
+    witness = baseline if baseline and _stalled_alike(slower, quicker, baseline) else None
     is_stalled = bool(slower.samples_waited) and not waits_are_known(slower)
     return Evidence(
         time,
         _sampling_error(_wander(base, new, median)),
         certain=0 if is_stalled else _beyond_interference(base, new),
-        against_baseline=_beyond_baseline(base, new, baseline) if baseline else None,
+        against_baseline=_beyond_baseline(base, new, witness) if witness else None,
     )
+
+
+def _stalled_alike(slower: Result, quicker: Result, baseline: Timed) -> bool:
+    """If not, even the slower run's fastest samples may be stalls that the other did not meet."""
+    if not (slower.samples_waited and quicker.samples_waited):
+        return abs(time_change(*baseline)) < math.log1p(CPU_DRIFT)
+    few, many = (sum(each is not None for each in row.samples_waited) for row in (slower, quicker))
+    return not few < FEWEST_SAMPLES <= many
 
 
 def _own_margin(own: OwnShift, baseline: Timed | None, z: float, drift: float | None) -> float:
