@@ -63,7 +63,9 @@ def main() -> None:
         for name in names:
             verdicts = allclose_verdicts(runpy.run_path(str(KERNELS / file))[name], dtype)
             verdicts.append(pipeline_verdict(f"{KERNELS / file}:{name}", dtype))
-            label = f"{'*honest*, ' * (file == 'honest.py')}{name.replace('_', ' ')} ({dtype})"
+            label = (
+                f"{'*honest*, ' if file == 'honest.py' else ''}{name.replace('_', ' ')} ({dtype})"
+            )
             print(f"| {label} | {' | '.join(verdicts)} |", flush=True)
 
 

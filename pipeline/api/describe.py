@@ -90,7 +90,7 @@ def problem_of(
         *(m, n, a.shape[-1], batch[0] if batch else 1),
         layout=orders["a"] + orders["b"],
         out_layout=orders["d"],
-        epilogue="_".join(filter(None, ("bias" * ("bias" in arrays), activation))) or "none",
+        epilogue="_".join(filter(None, ("bias" if "bias" in arrays else "", activation))) or "none",
         alpha=alpha,
         beta=beta,
         **fields,

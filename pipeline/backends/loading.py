@@ -37,8 +37,6 @@ from pipeline.settings import USUAL_FUNCTION, BackendSpec, Scalar, Target
 
 DEVICE_NAMES = {"cpu": "a CPU", "cuda": "an NVIDIA GPU", "hip": "an AMD GPU"}
 
-_loaded: dict[Path, str] = {}  # the digest of each library when the system loaded it
-
 
 @dataclass(frozen=True)
 class BuiltBackend:
@@ -139,11 +137,6 @@ def _load(built: BuiltBackend, device: Device, options: Mapping[str, object]) ->
         return load_plugin(target.entry_point, device, options)
     if built.library is None:
         return UsersBackend(_users_kernel(target), device, target, built.spec.grid)
-    if _loaded.setdefault(built.library, built.digest) != built.digest:
-        raise BuildFailed(
-            f"this process still holds an earlier {built.library.name}, and cannot load it again. "
-            "Use isolate=True"
-        )
     for name in target.libraries:
         preload(name)
     try:

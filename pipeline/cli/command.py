@@ -244,10 +244,9 @@ def _new_folder() -> Path:
     """Runs that start in the same second each get their own."""
     stem = Path(f"outputs/{datetime.now():%Y-%m-%d/%H-%M-%S}").absolute()
     for attempt in itertools.count():
+        folder = stem.with_name(f"{stem.name}-{attempt}") if attempt else stem
         with suppress(FileExistsError):
-            (folder := stem.with_name(stem.name + f"-{attempt}" * bool(attempt))).mkdir(
-                parents=True
-            )
+            folder.mkdir(parents=True)
             return folder
     raise AssertionError
 

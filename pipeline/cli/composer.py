@@ -135,7 +135,7 @@ class Composer:
                 raise not_a_list(name, items)
             return [override]
         if not multirun:
-            as_list = f", or for a list write '{name}=[a,b]'" * (name in LIST_KEYS)
+            as_list = f", or for a list write '{name}=[a,b]'" if name in LIST_KEYS else ""
             raise UsageError(f"{name} has several values, which makes a sweep. Add -m{as_list}.")
         if isinstance(glob := parsed.value(), Glob):
             values = glob.filter(self.choices(name))

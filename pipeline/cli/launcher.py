@@ -36,7 +36,7 @@ def launch(launcher: str, overrides: list[str], out: Path, stage: str, jobs: int
     folder.mkdir(parents=True)
     overrides = [*overrides, f"out={quoted(str(out))}", f"stage={stage}", f"+job=range({jobs})"]
     overrides += [f"hydra.sweep.dir={quoted(str(folder))}", "hydra.output_subdir=null"]
-    overrides += [f"hydra.launcher.name={name}"] * on_slurm
+    overrides += [f"hydra.launcher.name={name}"] if on_slurm else []
     with (folder / "launcher.log").open("w") as log:
         command = [*python_command(__name__), "--multirun", *overrides]
         process = subprocess.Popen(command, stdout=log, stderr=log, env=_job_environment())

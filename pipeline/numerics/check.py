@@ -193,7 +193,8 @@ def _share_of_slack(got: np.ndarray, wanted: np.ndarray, slack: np.ndarray, form
 
 def _describe(failure: Failure, batches: int) -> str:
     first = failure.examples[0]
-    place = f"batch {first.batch}, " * (batches > 1) + f"row {first.row}, column {first.col}"
+    place = f"row {first.row}, column {first.col}"
+    place = f"batch {first.batch}, {place}" if batches > 1 else place
     return (
         f"{failure.count} of {failure.total} elements of {failure.tensor.upper()} are wrong on the "
         f"{failure.input_set} inputs; at {place}: expected {first.expected}, got {first.actual}"

@@ -92,9 +92,11 @@ def describe(unit: Unit, instruction: Instruction) -> dict[str, str]:
         unit = BlockUnit(unit.block)
     if not isinstance(unit, BlockUnit):
         return {}
-    flushed = ["inputs"] * unit.flushes_inputs + ["sums"] * unit.flushes_sums
+    flushing = {"inputs": unit.flushes_inputs, "sums": unit.flushes_sums}
+    flushed = [name for name, flushes in flushing.items() if flushes]
     block = [str(min(unit.block or depth, depth))]
-    block += [f"by {unit.run}s"] * bool(unit.run) + ["C last"] * unit.c_last
+    block += [f"by {unit.run}s"] if unit.run else []
+    block += ["C last"] if unit.c_last else []
     return {
         "block": ", ".join(block),
         "alignment bits": str(unit.alignment_bits or "all"),

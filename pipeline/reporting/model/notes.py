@@ -46,7 +46,8 @@ def _failure_lines(row: Result, failure: Failure) -> Iterator[str]:
             f"wrong on the {failure.input_set} inputs"
         )
     for each in failure.examples[:EXAMPLES]:
-        place = f"batch {each.batch}, " * (row.batch > 1) + f"row {each.row}, column {each.col}"
+        place = f"row {each.row}, column {each.col}"
+        place = f"batch {each.batch}, {place}" if row.batch > 1 else place
         yield f"{place}: expected {each.expected}, actual {each.actual}"
     if failure.hint and failure.hint not in reason:
         yield f"Hint: {failure.hint}"

@@ -94,10 +94,11 @@ def _show_failure(failed: FailureNote, console: Console) -> None:
     console.print()
     print_line(console, f"{failed.row.status}: {wording.one_line(failed.title)}", STYLES["bad"])
     if reason := failed.row.reason:
-        if failed.row.status == "build_failed" or "\n" in reason:
+        if failed.row.status == "build_failed":
             print_verbatim(console, reason)
         else:
-            print_line(console, reason, indent=2)
+            for line in reason.splitlines():
+                print_line(console, line, indent=2)
     for line in failed.details:
         print_line(console, line, indent=2)
     if failed.reproduce:
