@@ -56,6 +56,16 @@ def test_a_slow_kernel_is_told_from_a_busy_or_slow_machine(before, after):
     assert tolerant.outcome == "pass"
 
 
+@pytest.mark.parametrize(("numpy", "mine", "regressions"), [(1, 1.5, 1), (1.5, 1.5, 0), (3, 3, 2)])
+def test_what_the_baseline_lost_too_is_the_machines_up_to_a_point(numpy, mine, regressions):
+    def sweep(**works):
+        rows = ((name, *on_shared_cpu(1, work)) for name, work in works.items())
+        return [replace(row, backend=name, baseline="numpy") for name, row in rows]
+
+    found = compare_rows(sweep(numpy=1, mine=1), sweep(numpy=numpy, mine=mine), DEFAULTS)
+    assert found.regressions == regressions
+
+
 @pytest.mark.parametrize(("numpy", "verdict"), [(1, "slower"), (3, "unclear")])
 def test_a_stalled_pool_is_slower_only_if_the_baseline_did_not_stall_with_it(numpy, verdict):
     stalled = {"hw": "cpu", "baseline": "numpy", "cpu_wait": 0.9}

@@ -2,6 +2,7 @@
 
 import io
 import json
+import subprocess
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -10,6 +11,7 @@ import pytest
 from report_rows import result, wrong
 from rich.console import Console
 
+import pipeline
 from pipeline.errors import UsageError
 from pipeline.records.results import write_results
 from pipeline.reporting.compare.recorded import RecordedRun
@@ -168,6 +170,19 @@ def test_it_replaces_its_own_files_and_no_others(folders):
     with pytest.raises(UsageError, match="another program's"):
         written(folders, ["nights"])
     assert (folders / "history/history.html").read_text() == "mine"
+
+
+def test_a_users_kernel_records_the_commit_of_its_own_repository(tmp_path):
+    def git(*words):
+        command = ["git", "-C", tmp_path, "-c", "user.name=a", "-c", "user.email=a@b.c", *words]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    (tmp_path / "mine.py").write_text("def gemm(a, b, d):\n    d[...] = a @ b\n")
+    git("init")
+    git("commit", "--allow-empty", "-m", "first")
+    rows = pipeline.bench(tmp_path / "mine.py", hw="cpu", dtype="fp32", shape="8x8x8").rows
+    commits = {row["backend"]: row["environment"].get("kernel_commit") for row in rows}
+    assert commits == {"numpy": None, "mine": git("rev-parse", "HEAD")[:12]}
 
 
 def test_runs_without_dates_go_by_their_numbers(tmp_path):

@@ -38,6 +38,15 @@ def fingerprint(device: DeviceInfo | None, parts: object) -> str:
 
 
 @functools.cache
+def commit_of(file: str | None) -> str | None:
+    """Of the repository that a user's kernel lies in, so that a history can name it."""
+    if not (file and shutil.which("git")):
+        return None
+    command = ["git", "-C", str(Path(file).parent), "rev-parse", "--verify", "--short=12", "HEAD"]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+
+
+@functools.cache
 def _software() -> dict[str, str]:
     facts = {
         "gemm_pipeline": __version__,

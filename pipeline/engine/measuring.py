@@ -11,6 +11,7 @@ from pipeline.engine.checking.judge import Judge
 from pipeline.engine.checking.limits import impossible_tflops
 from pipeline.engine.checking.screening import screen, screen_variants
 from pipeline.engine.checking.signature_advice import signature_doubt
+from pipeline.engine.environment import commit_of
 from pipeline.engine.execution.blame import BUILT_IN_PLANNING_S, Retired, attempt
 from pipeline.engine.execution.buffers import Buffers
 from pipeline.engine.execution.contender import Contender, LoadedCase
@@ -110,6 +111,7 @@ class _CaseRun:
             record.reason = str(error)
             return
         versions = {"library": backend.version, "compiler": built.compiler} | built.versions
+        versions |= {"kernel_commit": commit_of(built.target.file) or ""}
         record.versions = {name: text for name, text in versions.items() if text}
         self._loaded[spec.name] = replace(built, digest=scope.digest), backend
         self._scopes[spec.name] = scope

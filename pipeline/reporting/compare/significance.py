@@ -21,7 +21,9 @@ CPU_DRIFT = 0.3  # beyond what its rivals on the same case moved by
 SHARED_CPU_DRIFT = 1.0  # a virtual machine's neighbours can halve its speed, unseen
 OWN_CPU_DRIFT = 0.22  # what remains without waits and at a like pace
 UNMATCHED_PACE_COST = 0.2  # kernels differ in how closely they follow the pace
-MOST_SHARED = 0.1  # of the baseline's change: more is a change in the baseline itself
+# How much of a change may be laid on the machine, if the baseline shares it, or if all rivals do.
+MOST_OF_BASELINE, MOST_OF_ALL = 0.1, 0.5
+RIVALS = 4  # that are asked; a grid may have hundreds
 
 WAIT_COST = 1.2  # a wait costs more than its length, since it leaves the caches cold
 FEWEST_SAMPLES = 3
@@ -137,7 +139,7 @@ def _on_cpu(
     # A machine whose drift is known has no neighbours, and there a slower pace is a finding.
     if own := own_shift(base, new, heed_pace=drift is None):
         known = waits_are_known(base) and waits_are_known(new)
-        own_change = TimeChange(own.size, _own_margin(own, baseline, z, drift))
+        own_change = TimeChange(own.size, _own_margin(own, rivals, z, drift))
         error = Z_95 * own.error if known else math.inf
         return Evidence(time, error, own=own_change)
     quicker, slower = (base, new) if size > 0 else (new, base)
@@ -159,14 +161,25 @@ def _stalled_alike(slower: Result, quicker: Result, baseline: Timed) -> bool:
     return not few < FEWEST_SAMPLES <= many
 
 
-def _own_margin(own: OwnShift, baseline: Timed | None, z: float, drift: float | None) -> float:
+def _own_margin(own: OwnShift, rivals: list[Timed], z: float, drift: float | None) -> float:
     if drift is not None:
         return math.hypot(math.log1p(drift), z * own.error)
     allowance = math.log1p(OWN_CPU_DRIFT) + UNMATCHED_PACE_COST * own.unmatched_pace
-    # Others also crowd the caches and memory. The pace misses that, and the baseline feels it.
-    witness = own_shift(*baseline, heed_pace=True) if baseline else None
-    shared = max(0, _sign(own.size) * witness.size) if witness else 0
-    return math.hypot(allowance, z * own.error) + min(shared, MOST_SHARED)
+    return math.hypot(allowance, z * own.error) + _crowding(rivals, _sign(own.size))
+
+
+def _crowding(rivals: list[Timed], direction: int) -> float:
+    """Others also crowd the caches and memory. The pace misses that, and the rivals feel it."""
+    shifts, of_baseline = [], 0.0
+    for base, new in sorted(rivals, key=lambda pair: pair[1].backend != pair[1].baseline)[:RIVALS]:
+        shift = own_shift(base, new, heed_pace=True)
+        if shift:
+            shifts.append(max(0, direction * shift.size))
+        if new.backend == new.baseline:
+            if not shift:
+                return 0  # the others may all have been slowed by one change to the code
+            of_baseline = min(shifts[-1], MOST_OF_BASELINE)
+    return max(of_baseline, min(min(shifts, default=0), MOST_OF_ALL))
 
 
 def _beyond_baseline(base: Result, new: Result, baseline: Timed) -> TimeChange:
