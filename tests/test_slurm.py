@@ -68,6 +68,12 @@ def test_a_controller_that_is_away_or_a_filter_on_the_queue_ends_no_wait(cli):
     assert (done.returncode, done.stderr.count("Unable to contact")) == (0, 1), done.stderr
 
 
+def test_each_job_of_a_burn_in_adds_to_its_devices_verdict(cli):
+    ran = cli(*ON_SLURM, "backend=numpy", "soak=0.1s", "repeat=1,2")
+    assert [row["mismatches"] for row in ran.rows] == [0, 0], ran.output
+    assert ran.stdout.count("localhost:cpu (") == 1
+
+
 def test_a_job_that_finds_no_gpu_says_so(cli):
     ran = cli("-m", "hydra/launcher=submitit_slurm", "hw=mi300x", "shape=32x32x32")
     assert ran.status == 2 and "No AMD GPU was found" in ran.output

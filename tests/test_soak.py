@@ -179,8 +179,9 @@ def test_an_uncorrected_error_fails_every_backend_and_is_drawn(monkeypatch, tmp_
             pass
 
     monkeypatch.setattr(burning, "open_sensors", lambda device: Failing())
-    results = pipeline.bench(lambda a, b: a @ b, soak="0.02s", out=tmp_path, **SMALL)
+    results = pipeline.bench(lambda a, b: a @ b, soak="1ms", out=tmp_path, **SMALL)
     assert [(row["status"], row["mismatches"]) for row in results.rows] == [("degraded", 0)] * 2
+    assert all(row["soak"]["launches"] for row in results.rows)
     assert "uncorrected ECC errors</text>" in (tmp_path / "report.html").read_text()
     assert (tmp_path / "junit.xml").read_text().count("<failure") == 2
 

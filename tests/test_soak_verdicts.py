@@ -22,7 +22,7 @@ CAPPED = {"clock_mhz": 1400, "power_w": 700, "temperature_c": 70, "throttle": ["
 
 def judge(folder, turn=lambda second: {}, events=None, on_host=False, length_s=300):
     """A turn a second, at 200 µs a launch with 3% of noise, unless `turn` says otherwise."""
-    records = [Measurement(backend="own")]
+    records = [Measurement(backend="own", samples_us=[160], rotation_bytes=1)]
     run = Run(
         id="", measured_at="", fingerprint="", device=GPU, environment={}, measurements=records
     )
@@ -48,6 +48,7 @@ def judge(folder, turn=lambda second: {}, events=None, on_host=False, length_s=3
         (lambda s: 200 if s < 20 else 230, True),
         (lambda s: 200 if s < 250 else 1200, True),
         (lambda s: 200 + s / 7, True),
+        (lambda s: 1000, True),  # since it was timed, just before
     ],
 )
 def test_only_a_lasting_loss_of_speed_is_a_decay(tmp_path, time_us, fails):

@@ -91,12 +91,17 @@ class _BurnIn:
 
     def run(self) -> None:
         """Whenever a backend fails, the others go on in a new worker."""
-        while self._running and self._at_s < self._length_s:
+        while self._is_due():
             stops = self._load_until_stopped()
             self._runner.stop()
             for stop in stops:
                 self._write(replace(stop, at_s=self._at_s))
         self._write(End())
+
+    def _is_due(self) -> bool:
+        """Nobody passes without a turn, however long the others' launches take."""
+        has_time = self._at_s < self._length_s
+        return any(has_time or not self._spent_s[name] for name in self._running)
 
     def _load_until_stopped(self) -> list[Stop]:
         suspects = list(self._running)
@@ -107,7 +112,7 @@ class _BurnIn:
             for line in ready:
                 self._write(line)
             with self._watching():
-                while self._at_s < self._length_s:
+                while self._is_due():
                     suspects = [min(self._running, key=self._spent_s.__getitem__)]
                     if stop := self._take_turn(suspects[0]):
                         return [stop]

@@ -21,7 +21,7 @@ from pipeline.records.soak import WrongLaunch
 
 # A GPU idles while the host reads a round's verdict, so its rounds are long. A CPU's are short, so
 # that some of them escape the machine's other work.
-ROUND_US = {"cpu": 1000, "gpu": 10_000}
+ROUND_US = {"cpu": 1000, "gpu": 20_000}
 MOST_ROUND_LAUNCHES = {"cpu": 16, "gpu": 64}
 HOST_PACED_US = 100  # a shorter launch, unless a graph replays it, may have to wait for Python
 # Looking at outputs on the host takes the load off the device.

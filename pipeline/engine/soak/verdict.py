@@ -1,5 +1,6 @@
 """From a burn-in's log to its verdict. However long the log, only a few hundred values are held."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,6 +10,7 @@ from statistics import mean, median
 
 from pipeline.durations import duration_text
 from pipeline.engine.soak.log import End, Ready, Sensed, Start, Stop, Turn, read_log
+from pipeline.engine.soak.rounds import HOST_PACED_US
 from pipeline.engine.soak.sensed import SensedHealth, merged
 from pipeline.engine.timing.slowing import HOST_DECAY, slowing
 from pipeline.records.runs import Measurement, Run
@@ -19,6 +21,7 @@ KEPT_WRONG_LAUNCHES, SHOWN_WRONG_LAUNCHES = 100, 4
 # A GPU begins above the clock that its power cap allows, and loses a few per cent as it warms.
 SETTLING_S, SETTLING_SHARE = 4, 0.25
 GPU_DECAY = 1.1
+SINCE_TIMING_DECAY = 4  # a rested device and warmer caches explain less than this
 BUSY_WAIT, SEVERAL_THREADS = 0.15, 1.2
 UNINTERRUPTED_US = 1000  # so short a launch often has its core to itself, however busy the host
 FEWEST_LOCATED, SUSPECT_SHARE = 3, 0.8
@@ -52,7 +55,13 @@ def judged_run(log: Path) -> Run | None:
     for record in start.run.measurements:
         name = record.key
         if name in ready:
-            turns = _Turns(start, ready[name], _turns_of(log, name), stretch_s)
+            turns = _Turns(
+                start,
+                ready[name],
+                _turns_of(log, name),
+                stretch_s,
+                _timed_us(start, ready[name], record),
+            )
             memory_bytes = min(turns.launches, ready[name].slots) * ready[name].slot_bytes
             burn_in = BurnIn(
                 length_s=start.length_s,
@@ -96,10 +105,20 @@ def _turns_of(log: Path, backend: str) -> Iterator[Turn]:
     return (line for line in read_log(log) if isinstance(line, Turn) and line.backend == backend)
 
 
+def _timed_us(start: Start, ready: Ready, record: Measurement) -> float:
+    """A launch's time before the burn-in, where a GPU's was free of Python's."""
+    on_gpu = start.run.device and start.run.device.kind != "cpu"
+    least_us = HOST_PACED_US if on_gpu and ready.host_paced else 0
+    is_cold = record.samples_us and record.rotation_bytes
+    return max(median(record.samples_us), least_us) if is_cold else math.inf
+
+
 class _Turns:
     """What one backend's turns add up to."""
 
-    def __init__(self, start: Start, ready: Ready, turns: Iterator[Turn], stretch_s: float) -> None:
+    def __init__(
+        self, start: Start, ready: Ready, turns: Iterator[Turn], stretch_s: float, timed_us: float
+    ) -> None:
         self._ready = ready
         self.launches = self.mismatches = self._located = 0
         self.last_mismatch_s: float | None = None
@@ -124,6 +143,9 @@ class _Turns:
         self.rate = self.mismatches / max(1, self.launches)
         self.tflops = start.flops * self.launches / taken_s / 1e12 if taken_s else None
         self.slowing = slowing(times_us)
+        if self.slowing and self.slowing.end_us > SINCE_TIMING_DECAY * timed_us:
+            # It may have slowed too early for the burn-in to have a fast stretch.
+            self.slowing = replace(self.slowing, best_us=min(timed_us, self.slowing.best_us))
         self.has_decayed = self.may_have_decayed = False
         limit = HOST_DECAY if ready.host_paced else GPU_DECAY
         if (found := self.slowing) and found.factor > limit:

@@ -6,7 +6,7 @@ from pipeline.durations import duration_text
 from pipeline.records.results import FAILED
 from pipeline.records.soak import BurnIn
 from pipeline.reporting import wording
-from pipeline.reporting.model.labels import NamedResult, grouped, unit
+from pipeline.reporting.model.labels import NamedResult, describe, grouped, unit
 from pipeline.reporting.model.tables import VERDICT, Table
 
 
@@ -91,7 +91,7 @@ def burn_in_table(device: BurnedDevice) -> Table:
     headers += ["TFLOP/s", "slowdown", "memory"]
     lines = [
         [
-            *(entry.title, entry.row.status, f"{soak.launches:,}"),
+            *(f"{entry.backend} on {describe(entry.row)}", entry.row.status, f"{soak.launches:,}"),
             wording.BLANK if entry.row.mismatches is None else f"{soak.mismatches:,}",
             ", ".join(map(str, soak.bits)) or wording.BLANK,
             wording.BLANK if soak.suspect_sm is None else str(soak.suspect_sm),
