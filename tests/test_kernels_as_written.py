@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import re
 import time
 from pathlib import Path
@@ -255,3 +256,9 @@ def test_a_function_that_takes_its_weights_as_linear_does(shape):
 
     assert "try signature=linear" in row(linear, shape=shape)["reason"]
     assert row(linear, shape=shape, signature="linear")["status"] == "ok"
+
+
+def test_a_fault_that_comes_and_goes_is_not_put_down_to_precision():
+    calls = itertools.count()
+    reason = row(lambda a, b: a @ b + np.float32(0.01 * (next(calls) == 20)))["reason"]
+    assert "comes and goes" in reason and "precision" not in reason

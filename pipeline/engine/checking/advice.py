@@ -6,8 +6,9 @@ Each guess is tried for real, through all the checks, so advice that is given ho
 import itertools
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pipeline.backends.loading import BuiltBackend
@@ -33,6 +34,7 @@ from pipeline.records.cases import group_options
 from pipeline.records.runs import Measurement
 
 GUESSING_S = 5
+CONTROLS = 3  # runs without the guess, which must all fail before a pass is put down to it
 SMALL_ERROR = 0.05  # relative to the norm of the product
 LARGE_SHARE = 0.25  # of the elements
 FLUSHING = "flush_subnormals"
@@ -74,8 +76,12 @@ def find_advice(
             )
         else:
             inputs = timed_set(guess.case)
+        passes = partial(_passes, session, task, built, record.variant, timed=inputs)
         try:
-            if _passes(session, task, built, record.variant, guess, inputs):
+            if passes(guess):
+                as_declared = replace(guess, precision=built.target.precision)
+                if guess != as_declared and any(passes(as_declared) for _ in range(CONTROLS)):
+                    return "The fault comes and goes: it passed when it was run again."
                 return guess.advice
         except (Retired, Unsupported):
             continue
@@ -172,5 +178,6 @@ def _passes(
         contender.use(variant if variant in known else known[0])
         if any(faults([contender], judge)):
             return False
-        Timer(settings.timing, judge, "").repeat_untimed([contender])
+        with suppress(Retired):
+            Timer(settings.timing, judge, "").repeat_untimed([contender])
         return contender.is_running
