@@ -30,7 +30,9 @@ init: normal # or uniform, pattern, ones, zeros, outliers
 seed: 0
 inputs: null # an .npz or .safetensors of your own operands
 workload: null # a trace, log, table or config.json, in place of shape=
-tokens: null # for a config.json
+model: null # a Hugging Face model's name or folder: its own weights and activations
+prompt: null # what that model reads: text, or a .txt file
+tokens: null # for a config.json or a model
 tp: null
 
 # Who multiplies.

@@ -144,6 +144,15 @@ class Settings:
 
 
 @dataclass(frozen=True)
+class Layer:
+    """One of a model's layers that a case is timed for."""
+
+    name: str
+    tokens: int
+    error: float | None  # its own quantization_error
+
+
+@dataclass(frozen=True)
 class PlannedCase:
     id: str  # stored, so that a release whose cases hash differently still finds the records
     case: Case
@@ -151,6 +160,9 @@ class PlannedCase:
     name: str = ""
     file_time_us: float | None = None  # as in CaseRow
     unexplained_share: float | None = None
+    model: str = added(str)
+    layers: list[Layer] = added(list)
+    inputs: str = added(str)  # the file that holds the first of those layers
 
 
 @dataclass(frozen=True)

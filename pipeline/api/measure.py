@@ -35,7 +35,7 @@ from pipeline.reporting.reproduce import reproduce_call
 from pipeline.reporting.rows import Reproduce, case_rows
 from pipeline.settings import Job
 
-SHAPE_KEYS = ("shape.sizes", "workload", "inputs")
+SHAPE_KEYS = ("shape.sizes", "workload", "inputs", "model")
 SOAK_FOLDER = Path("soak")  # of the burn-ins' logs, the only files that the engine writes for us
 
 

@@ -1,4 +1,4 @@
-"""A job's cases, from `shape=`, `workload=` or `inputs=` and the keys that go with them."""
+"""A job's cases, from `shape=`, `workload=`, `model=` or `inputs=` and their keys."""
 
 import functools
 from dataclasses import fields, replace
@@ -10,6 +10,7 @@ from pipeline.files import file_digest
 from pipeline.formats import FORMATS
 from pipeline.numerics.user_inputs import operand_sizes, read_arrays, user_set
 from pipeline.planning import shapes
+from pipeline.planning.model_layers import ModelPlanner
 from pipeline.planning.options import Options, Shape, typed
 from pipeline.presets import Presets
 from pipeline.problem import Case, Dtype, Problem, Request, make_problem
@@ -37,16 +38,28 @@ class CasePlanner:
         self.presets = presets
         self._group_file = functools.cache(presets.group_file)
         self.notes: dict[str, None] = {}  # in order, each once
+        self._models = ModelPlanner(self.notes)
 
     def cases(self, options: Options, hw: Hardware, given: set[str]) -> list[PlannedCase]:
         """`given` holds the keys that the user set, such as dtype.d and shape.sizes."""
         if unknown := options.dtype.keys() - Dtype.__dataclass_fields__.keys():
             raise UsageError(f"dtype.{min(unknown)} is not an option. --cfg job lists them.")
         dtype = typed(Dtype, options.dtype, "dtype.")
+        if options.model:
+            return self._models.cases(
+                options,
+                dtype,
+                given,
+                lambda each, own: make_problem(_completed(each, options), own),
+            )
+        if options.prompt is not None:
+            raise UsageError("prompt= goes with model=.")
         if options.workload and (options.inputs or "shape.sizes" in given):
             raise UsageError("workload= gives the shapes, so leave out shape= and inputs=.")
         if not options.workload and (options.tokens or options.tp):
-            raise UsageError("tokens= and tp= go with workload=config.json.")
+            raise UsageError(
+                "tokens= and tp= go with workload=config.json, and tokens= with model=."
+            )
         if options.inputs:
             return [self._users_case(options, dtype, given)]
 

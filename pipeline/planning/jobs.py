@@ -1,6 +1,7 @@
 """From one set of options to a job for each device."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from pipeline.settings import Hardware, Job, Settings
 STATED_BY_CASE = {
     *SHARED,
     *("hw", "device", "split", "repeat", "dtype", "shape", "batch", "groups", "init", "seed"),
+    *("model", "prompt"),
     *("inputs", "workload", "tokens", "tp", "backends", "kernel", "baseline", "variant", "grid"),
 }
 
@@ -56,7 +58,10 @@ def jobs_for(
             soak_memory=options.soak_memory,
         )
         share = cases[turn :: len(devices)] if options.split else cases
-        jobs.append(Job("", settings, share, []))
+        if options.model and not probe:  # each case has a file of its own
+            jobs += [Job("", replace(settings, inputs=each.inputs), [each], []) for each in share]
+        else:
+            jobs.append(Job("", settings, share, []))
     return jobs
 
 

@@ -77,6 +77,8 @@ class Options:
     draw: NonNegativeInt
     inputs: Text | None
     workload: Text | None
+    model: Text | None
+    prompt: Text | None
     tokens: Annotated[list[PositiveInt], BeforeValidator(_listed)] | None
     tp: PositiveInt | None
     backends: Texts | None

@@ -86,6 +86,12 @@ class Problem:
             for role, tensor in self.tensors.items()
         )
 
+    @property
+    def weight_bits(self) -> float:
+        """What a weight takes, with its share of the scales and zero points."""
+        own = [tensor for role, tensor in self.tensors.items() if role in WEIGHT_ROLES]
+        return 8 * sum(tensor.packed_bytes for tensor in own) / self.tensors[Role.B].elements
+
     @cached_property
     def tensors(self) -> dict[Role, Tensor]:
         m, n, k, batch = self.m, self.n, self.k, self.batch

@@ -36,7 +36,7 @@ def case_fields(planned: PlannedCase) -> dict[str, Any]:
             for name, operand in operands.items()
             if operand.batch_stride != shapes[name][operand.column_major] * operand.ld
         },
-        "init": f"file:{case.inputs_digest}" if case.inputs_digest else case.init,
+        "init": _origin(planned),
         "seed": case.seed,
         "calls": planned.calls,
         "file_time_us": planned.file_time_us,
@@ -44,6 +44,13 @@ def case_fields(planned: PlannedCase) -> dict[str, Any]:
         "flops": problem.flops,
         "bytes": problem.moved_bytes,
     }
+
+
+def _origin(planned: PlannedCase) -> str:
+    if planned.model:
+        return f"model:{planned.model}"
+    digest = planned.case.inputs_digest
+    return f"file:{digest}" if digest else planned.case.init
 
 
 def group_options(problem: Problem) -> dict[str, Any]:

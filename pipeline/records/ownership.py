@@ -14,6 +14,7 @@ from pipeline.records.runs import Manifest, Run
 OUR_NAMES = (
     *(MANIFEST_FILE, CASES_FILE, RESULTS_FILE, "cases", "earlier", "merged", "launches"),
     *("results.csv", "junit.xml", "report.md", "report.html", "metrics.json", "metrics.prom"),
+    *("layers.html", "layers.md", "layers.csv"),
     *("comparison.json", "comparison.md", "comparison.xml", "comparison.html"),
     *("history.json", "history.html"),
 )

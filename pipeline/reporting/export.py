@@ -20,6 +20,7 @@ REPORT_FILES = (
     "junit.xml",
     "report.md",
     "report.html",
+    *("layers.html", "layers.md", "layers.csv"),
     "metrics.prom",
     METRICS_FILE,
 )

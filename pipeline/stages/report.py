@@ -71,7 +71,8 @@ def merge_into(out: Path, others: list[Path]) -> None:
 
 def report(out: Path, manifest: Manifest, console: Console) -> tuple[list[Row], Sweep]:
     from pipeline.reporting import export
-    from pipeline.reporting.render import terminal
+    from pipeline.reporting.model.layers import format_choices
+    from pipeline.reporting.render import layers, terminal
 
     rows, sweep = gather(out, manifest)
     if not rows:
@@ -82,5 +83,8 @@ def report(out: Path, manifest: Manifest, console: Console) -> tuple[list[Row], 
     write_results(out, rows)
     export.write_all(out, rows, sweep)
     terminal.show(rows, sweep, console)
+    if choices := format_choices(manifest.jobs, rows):
+        layers.write_layers(out, choices, sweep)
+        layers.show_layers(out, choices, console)
     console.print(f"Report: {out / 'report.html'}", markup=False, soft_wrap=True)
     return rows, sweep

@@ -12,6 +12,7 @@ template: |
     gemm-pipeline -m dtype=bf16,fp8_block shape=square,llama_decode     a sweep
     gemm-pipeline kernel=my_gemm.cu                your kernel beside the baseline
     gemm-pipeline workload=trace.json.gz           your model's GEMMs
+    gemm-pipeline -m model=NAME dtype=bf16,w4a16   each layer's error and time
     gemm-pipeline stage=validate out=outputs/try   one stage, from the earlier ones' files
     gemm-pipeline stage=compare base=outputs/monday out=outputs/friday
     gemm-pipeline probe=numerics                   what the matrix units compute

@@ -73,6 +73,9 @@ def results_table(entries: list[NamedResult]) -> Table:
     headers = ["case", "backend", "time", "TFLOP/s", "GB/s", "roofline", "speed-up", VERDICT]
     ranks = [str(entry.row.rank or BLANK) for entry in entries]
     table = Table(headers, "<<>>>><<", lines).with_column("backend", "rank", ranks)
+    if len({(entry.row.dtype, *entry.row.formats.values()) for entry in entries}) > 1:
+        errors = [wording.figure(entry.row.quantization_error) for entry in entries]
+        table = table.with_column("speed-up", "format's error", errors)
     return with_file_times(table, entries)
 
 
