@@ -197,6 +197,12 @@ def test_stalled_cases_stay_out_of_the_headline_and_are_named_beside_it(tmp_path
         assert "1.72× without them, and 42× with them" in each and "42×?" in each
 
 
+def test_a_lower_precision_is_a_doubt_only_where_the_baseline_has_another():
+    baseline, rival = race(CUBE, 200, 100, precision="sums in 14 bits")
+    assert "leads on" not in printed([baseline, rival])
+    assert "hopper leads on 1 case, where it" in printed([replace(baseline, precision=None), rival])
+
+
 def test_merged_nights_that_disagree_say_so():
     assert "differ by up to 50%" in printed([result(time_us=t) for t in (200, 201, 300)])
     assert "differ by" not in printed([result(time_us=t, host=str(t)) for t in (200, 300)])

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from pipeline.records.results import Result
 from pipeline.reporting import wording
 from pipeline.reporting.model.labels import NamedResult, grouped
 from pipeline.reporting.model.ranking import BEST_OF_EACH, Choice, Ranking, Total, cost_us
@@ -140,14 +139,14 @@ def doubts(ranking: Ranking) -> list[str]:
     if any(total.unsteady and total.speedup not in (None, 1) for total in ranking.totals):
         mark = "A speed-up marked ? rests on times that were disturbed or erratic."
         lines = [f"{lines[0]} {mark}"] if lines else [mark]
-    caveats: dict[str, Callable[[Result], object]] = {
-        "its output was not checked": lambda row: row.status == "unchecked",
-        "it declares a lower precision": lambda row: row.precision,
-        "its weights were prepared untimed": lambda row: row.prepared,
-        "the baseline ran another dtype (*)": lambda row: row.baseline_dtype,
+    caveats: dict[str, Callable[[Choice], object]] = {
+        "its output was not checked": lambda choice: choice.best.row.status == "unchecked",
+        "it declares a lower precision": lambda choice: _has_alone(choice, "precision"),
+        "its weights were prepared untimed": lambda choice: _has_alone(choice, "prepared"),
+        "the baseline ran another dtype (*)": lambda choice: choice.best.row.baseline_dtype,
     }
     for caveat, applies in caveats.items():
-        winners = [choice.best for choice in ranking.choices if applies(choice.best.row)]
+        winners = [choice.best for choice in ranking.choices if applies(choice)]
         for backend, won in grouped(winners, lambda entry: entry.backend).items():
             lines.append(f"{backend} leads on {wording.counted(len(won), 'case')}, where {caveat}.")
     if apart := [choice for choice in ranking.choices if choice.runs_apart > NIGHTS_APART]:
@@ -157,6 +156,15 @@ def doubts(ranking: Ranking) -> list[str]:
             "one counts here; stage=history shows when they changed."
         )
     return lines
+
+
+def _has_alone(choice: Choice, advantage: str) -> bool:
+    """Whether the fastest has it, and its rival not. That is the baseline, or else the next."""
+    best, *others = choice.ranked
+    rival = choice.baseline if choice.baseline and choice.baseline is not best else None
+    rivals = [rival] if rival else others[:1]
+    own = getattr(best.row, advantage)
+    return bool(own) and any(getattr(each.row, advantage) != own for each in rivals)
 
 
 def labelled_doubts(rankings: list[Ranking]) -> list[str]:
