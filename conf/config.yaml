@@ -64,7 +64,7 @@ tune:
 
 validate: true
 reference: auto # where the float64 product is computed: gpu or cpu
-strict: false # also fail where a kernel that you named was unsupported or not deterministic
+strict: false # also fail if inconclusive, or a named kernel is unsupported or not deterministic
 timeout_s: 120 # for any one step of a kernel
 soak: null # a burn-in of this length for each case, such as 10m
 soak_memory: null # the share of the free memory that it fills; null for 0.8, or 256 MiB on a CPU
@@ -72,10 +72,12 @@ profile: null # ncu, sanitizer or timeline; on AMD, rocprof or thread_trace
 recording: null # for probe=replay
 metric_names: null # superbench also writes its names to metrics.json
 
-stage: all # or plan, generate, run, validate, report, compare
+stage: all # or plan, generate, run, validate, report, compare, history
 out: null # null for outputs/<date>/<time>; giving a folder again resumes it
 merge: null # for stage=report: other folders whose results join these
-base: null # for stage=compare: the earlier run
+base: null # for stage=compare: the earlier run, or a list or glob of several
+rules: null # for stage=compare: a YAML file of floors that results must reach
+runs: null # for stage=history: folders, globs or mlflow:EXPERIMENT; null for tracking_experiment
 compare:
   min_effect: 0.03
   false_alarm_rate: 0.01

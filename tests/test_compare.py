@@ -9,6 +9,7 @@ import pytest
 from report_rows import probe, result, wrong
 from rich.console import Console
 
+import pipeline
 from pipeline.errors import UsageError
 from pipeline.records.results import write_results
 from pipeline.reporting.compare.verdicts import CompareSettings, compare_rows
@@ -232,15 +233,20 @@ def test_a_sweep_over_an_option_pairs_by_that_option():
     assert (change.verdict, change.notes) == ("slower", ["threads 2 → 1"])
 
 
-def test_the_command_line_gates_on_real_runs(cli):
-    def compared(out, *more, scale=1):
-        (cli.folder / "mine.py").write_text(f"def gemm(a, b, d):\n    d[...] = {scale} * a @ b\n")
-        cli("hw=cpu", "dtype=fp32", "shape=8x8x8", "kernel=mine.py", f"out={out}", *more)
-        return cli("stage=compare", "base=base", f"out={out}")
+def test_the_command_line_gates_and_traces_real_runs(cli):
+    for night, scale in enumerate([1, 1, 2]):
+        kernel = {"mine": lambda a, b, scale=scale: scale * a @ b}
+        ran = pipeline.bench(kernel, hw="cpu", dtype="fp32", shape="8x8x8")
+        ran.save(cli.folder / f"nights/{night}")
+    baseline = ran.rows[0]
+    assert len(baseline["samples_waited"]) == len(baseline["samples_us"])
+    assert min(baseline["samples_pace_us"]) > 0
 
-    assert compared("base").status == 0
-    broken = compared("bad", scale=2)
+    (cli.folder / "rules.yaml").write_text("- {backend: numpy, min_roofline_share: 0.5}")
+    unclear = cli("stage=compare", "rules=rules.yaml", "out=nights/1", "strict=true")
+    assert (unclear.status, "Inconclusive" in unclear.stdout) == (1, True)
+    broken = cli("stage=compare", "base=nights/*", "out=nights/2")
     assert (broken.status, "1 broken" in broken.stdout) == (1, True)
-    refused = compared("other", "init=ones")
-    assert refused.status == 2
-    assert "input distributions" in refused.stderr and "Traceback" not in refused.stderr
+    traced = cli("stage=history", "runs=[nights/0,nights/2]")
+    changes = json.loads((traced.out / "history.json").read_text())["changes"]
+    assert (traced.status, "broken" in [each["verdict"] for each in changes]) == (0, True)

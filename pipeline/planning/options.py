@@ -108,12 +108,12 @@ class Options:
     out: Text | None
     merge: Texts | None
     base: Texts | None
+    rules: Text | None
+    runs: Texts | None
     compare: dict[str, Any]
     tracking: Literal["mlflow", "off", False]  # YAML reads a bare `off` as false
     tracking_uri: Text | None
     tracking_experiment: Text
-    rules: Text | None = None
-    runs: Texts | None = None
     probe: dict[str, Any] | None = None
 
 

@@ -15,6 +15,7 @@ template: |
     gemm-pipeline -m model=NAME dtype=bf16,w4a16   each layer's error and time
     gemm-pipeline stage=validate out=outputs/try   one stage, from the earlier ones' files
     gemm-pipeline stage=compare base=outputs/monday out=outputs/friday
+    gemm-pipeline stage=history 'runs=nightly/*'   trends, and the run where each changed
     gemm-pipeline probe=numerics                   what the matrix units compute
 
   Keys
@@ -28,7 +29,7 @@ template: |
     init       normal, uniform, pattern, ones, zeros, outliers; or inputs=FILE.npz
     timing     burst (a rested device), sustained (at its power cap), single (as other tools time)
     soak       a burn-in, such as soak=10m device=all: long load, with every launch compared
-    stage      all, plan, generate, run, validate, report, compare
+    stage      all, plan, generate, run, validate, report, compare, history
     out        the run's folder; giving it again resumes
     tracking   mlflow or off
     also       batch alpha beta lda ldb ldc ldd groups seed device validate tune.search timeout_s
