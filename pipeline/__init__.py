@@ -16,19 +16,26 @@ if DATA_ROOT != PACKAGE:
 
 
 if TYPE_CHECKING:
+    from pipeline.api.layers.accelerate import accelerate as accelerate
+    from pipeline.api.layers.linear import linear as linear
+    from pipeline.api.layers.swap import restore as restore
     from pipeline.api.measure import bench, check
     from pipeline.api.multiply import gemm
     from pipeline.api.product import assert_product
     from pipeline.api.results import Results, load
 
+# Without the names that need torch, so that `from pipeline import *` works where it is missing.
 __all__ = ["Results", "assert_product", "bench", "check", "gemm", "load"]
 _MODULES = {
     "Results": "results",
+    "accelerate": "layers.accelerate",
     "assert_product": "product",
     "bench": "measure",
     "check": "measure",
     "gemm": "multiply",
+    "linear": "layers.linear",
     "load": "results",
+    "restore": "layers.swap",
 }
 
 
@@ -42,4 +49,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *_MODULES})

@@ -1,0 +1,1 @@
+"""Our kernels inside PyTorch models: `linear`, `accelerate` and `restore`. Needs torch."""
