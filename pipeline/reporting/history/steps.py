@@ -92,10 +92,10 @@ def sensitivity(series: list[np.ndarray], false_alarm_rate: float) -> Sensitivit
 
 
 def find_moves(
-    levels: np.ndarray, shared: Sensitivity, least: float, drift: float
+    levels: np.ndarray, shared: Sensitivity, least: float, drift: float, most_noise: float
 ) -> tuple[list[Stretch], list[Move]]:
     """`least` is the smallest move that counts, and `drift` how far two single runs may differ."""
-    noise = max(_noise(levels), shared.noise)
+    noise = min(max(_noise(levels), shared.noise), most_noise)
     cleaned = _without_outliers(levels, noise, shared.shortest)
     stretches = _lasting(_partition(cleaned, (shared.z * noise) ** 2), shared)
 

@@ -19,6 +19,8 @@ from pipeline.reporting.model.labels import NamedResult, grouped, name_results
 
 METERED_SHARE = 0.8  # of a series on a CPU, for it to go by its own time
 CONFIRMING_RUNS = 3
+# A few runs say little about their noise, and that of net times on shared cores is known.
+FEW_RUNS, NET_NOISE = 8, 0.07
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,9 @@ def _measured(series: Series, entry: NamedResult, settings: CompareSettings) -> 
 
 def _add_moves(trend: Trend, shared: Sensitivity, settings: CompareSettings) -> None:
     drift = usual_drift(trend.entry.row) if settings.drift is None else settings.drift
-    stretches, moves = find_moves(trend.levels, shared, *np.log1p([settings.min_effect, drift]))
+    most_noise = NET_NOISE if trend.is_net and len(trend.timed) <= FEW_RUNS else math.inf
+    limits = math.log1p(settings.min_effect), math.log1p(drift), most_noise
+    stretches, moves = find_moves(trend.levels, shared, *limits)
     trend.stretches.extend(stretches)
     believed = (move for move in moves if trend.is_net or not _may_be_load(move, trend.timed))
     trend.shifts.extend(_shift(move, trend.timed) for move in believed)
