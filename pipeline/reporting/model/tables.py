@@ -75,7 +75,7 @@ def results_table(entries: list[NamedResult]) -> Table:
     table = Table(headers, "<<>>>><<", lines).with_column("backend", "rank", ranks)
     if len({(entry.row.dtype, *entry.row.formats.values()) for entry in entries}) > 1:
         errors = [wording.figure(entry.row.quantization_error) for entry in entries]
-        table = table.with_column("speed-up", "format's error", errors)
+        table = table.with_column("speed-up", "rounding", errors)
     return with_file_times(table, entries)
 
 
