@@ -11,6 +11,7 @@ import pytest
 import yaml
 from waiting import wait_until
 
+import pipeline
 from pipeline import KERNELS
 from pipeline.api.keywords import sweep
 from pipeline.backends.base import Arguments
@@ -22,7 +23,8 @@ from pipeline.problem import Dtype, Request, Role, make_problem
 from pipeline.settings import Hardware
 
 CONF = KERNELS.parent / "conf"
-DTYPES = sorted(path.stem for path in CONF.glob("dtype/*.yaml"))
+# 4-bit integer weights have their own kernel, and their own tests.
+DTYPES = sorted(path.stem for path in CONF.glob("dtype/*.yaml") if "w4a16" not in path.stem)
 VARIANTS = ("avx512", "avx2", "portable")
 LAYOUTS = ("nt", "nn", "tn", "tt")
 EPILOGUES = ("none", "bias", "relu", "gelu", "bias_relu", "bias_gelu")
@@ -83,7 +85,7 @@ def assert_all_right(cli, count, *arguments):
     return ran.rows
 
 
-def test_every_dtype_in_every_layout_on_every_path(cli, variant):
+def test_every_dtype_in_every_layout_on_every_path(tmp_path, variant):
     """The shapes are unpacked, thin and general, and all end within a vector and a step of K."""
     sizes = ((3, 70, 531), (133, 2, 40), (9, 141, 530), (67, 81, 135))
     seeded = random.Random(0)
@@ -93,11 +95,12 @@ def test_every_dtype_in_every_layout_on_every_path(cli, variant):
             epilogue = seeded.choice(("none", "bias_relu") if dtype == "int8" else EPILOGUES)
             scalars = seeded.choice(((1, 0), (-2, 4)))
             lines.append(",".join(map(str, (dtype, *size, layout, epilogue, *scalars))))
-    (cli.folder / "cases.csv").write_text("\n".join(lines) + "\n")
-    pin = f"backend.native.variant={variant}"
-    rows = assert_all_right(cli, 4 * len(DTYPES), "workload=cases.csv", pin)
-    assert {row["variant"] for row in rows} == {variant}
-    assert not any(row["precision"] for row in rows)
+    (tmp_path / "cases.csv").write_text("\n".join(lines) + "\n")
+    rows = pipeline.check(
+        "native", hw="cpu", workload=tmp_path / "cases.csv", variant=variant
+    ).records
+    assert [(row.status, row.variant) for row in rows] == [("ok", variant)] * 4 * len(DTYPES)
+    assert not any(row.precision for row in rows)
 
 
 def test_batches_padding_and_column_major_output_on_more_threads_than_cores(cli):
@@ -177,9 +180,18 @@ def test_random_sizes_and_threads_stay_within_the_workspace(library, variant):
     for _ in range(40):
         m, n, k = (int(2 ** rng.uniform(0, 10.3)) for _ in range(3))
         a, b = (rng.integers(-8, 8, size).astype(np.float16) for size in ((m, k), (k, n)))
+        if rng.random() < 0.5:  # thin fp32 is read in place
+            a, b = a[: rng.integers(1, 5)].astype(np.float32), b.astype(np.float32)
         wide = str(rng.choice(["fp32", "fp64"]))
         got = multiply(library, variant, a, b, wide, wide, threads=int(rng.integers(1, 9)))
         np.testing.assert_array_equal(got, a.astype(np.float32) @ b.astype(np.float32))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_thin_fp32_beyond_one_step_and_one_block(layout):
+    shapes = ["1x9x16500", "3x4200x21", "4200x2x21"]
+    results = pipeline.check("native", hw="cpu", dtype="fp32", shape=shapes, layout=layout, beta=1)
+    assert [row.status for row in results.records] == ["ok"] * len(shapes)
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="reads Linux's /proc")

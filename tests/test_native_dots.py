@@ -40,7 +40,7 @@ def library(has_stand_ins):
 
 
 def backend_of(path, threads=1):
-    return LibraryBackend(ctypes.CDLL(str(path)), {"threads": threads, "search": "exhaustive"})
+    return LibraryBackend(ctypes.CDLL(str(path)), {"threads": threads})
 
 
 def library_with(variant, format):

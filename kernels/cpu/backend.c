@@ -165,8 +165,7 @@ int gemm_variants(const gemm_problem* problem, const char* options, gemm_text re
     /* Beside wider vectors, portable never wins, and takes the longest to time. */
     const bool lists_all = gemm_option_is(options, "search", "exhaustive");
     for (const dot_unit* const* each = DOT_UNITS; *each; ++each)
-        if (can_use(*each, problem) && (lists_all || strcmp((*each)->name, "avx512_vnni") == 0))
-            gemm_append_line(reply, (*each)->name);
+        if (can_use(*each, problem)) gemm_append_line(reply, (*each)->name);
     for (const instruction_set* const* each = INSTRUCTION_SETS; *each; ++each)
         if ((*each)->is_available() && (*each != &PORTABLE || lists_all || !reply.text[0]))
             gemm_append_line(reply, (*each)->name);

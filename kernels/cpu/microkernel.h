@@ -28,7 +28,7 @@ INLINE void TYPED(multiply_tile)(const strip_product* product, const REAL* right
         }
     int64_t step = 0;
     for (; step + FETCH_STEPS <= steps; step += FETCH_STEPS) {
-        fetch(product->ahead, STRIP_LINES, step);
+        if (right == product->right) fetch(product->ahead, STRIP_LINES, step); /* once is enough */
 #pragma GCC unroll 4
         for (int i = 0; i < FETCH_STEPS; ++i)
             TYPED(add_step)(sums, left + step + i, right + (step + i) * PANEL_LINES, rows, vectors);
@@ -59,6 +59,7 @@ TARGET static void TYPED(multiply_panels)(const strip_product* product) {
     for (int64_t line = 0; line < product->right_lines; line += PANEL_LINES) {
         const REAL* const panel = (const REAL*)product->right + line * product->steps;
         REAL* const out = (REAL*)product->sums + line;
+        fetch_output(product, line, PANEL_LINES);
         if (rows <= STRIP_LINES / 3)
             TYPED(multiply_tile)(product, panel, out, STRIP_LINES / 3, 2);
         else if (product->right_lines - line <= LANES)

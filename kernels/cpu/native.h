@@ -100,7 +100,18 @@ typedef struct {
     bool adds;    /* to the sums of earlier steps */
     bool integer; /* the sums are kept as int32 */
     lookahead ahead;
+    lookahead output; /* the rows of D that these sums are about to become, if it has a start */
 } strip_product;
+
+/* The epilogue would otherwise wait for each cache line that it writes. */
+static inline __attribute__((always_inline)) void fetch_output(const strip_product* product,
+                                                               int64_t line, int lines) {
+    const lookahead d = product->output;
+    const int64_t first = line * d.element_bits / 8, end = (line + lines) * d.element_bits / 8;
+    for (int64_t row = 0; d.start && row < product->left_lines; ++row)
+        for (int64_t byte = first; byte < end; byte += CACHE_LINE_BYTES)
+            __builtin_prefetch(d.start + row * d.pitch_bytes + byte, 0, 2);
+}
 
 /* The routines for one instruction set and one real type. */
 typedef struct {

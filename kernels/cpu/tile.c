@@ -41,6 +41,14 @@ static lookahead next_strip(const schedule* plan, const tile* work, const pass* 
                        8 * plan->reals->packed_bytes};
 }
 
+static lookahead output_ahead(const tile* work, patch block, int64_t line) {
+    const matrix* d = &work->output.d;
+    if (block.step + block.steps < work->k || !work->output.right_contiguous) return (lookahead){0};
+    const int bytes = format_bits(d->format) / 8;
+    return (lookahead){(const char*)d->data + offset_of(d, line, block.line) * bytes,
+                       d->line_stride * bytes, 8 * bytes};
+}
+
 /* A strip that meets only one panel is not worth a copy. */
 static bool can_stay_in_place(const schedule* plan, const pass* now, patch strip) {
     const arithmetic* reals = plan->reals;
@@ -84,6 +92,7 @@ static void compute_band(const schedule* plan, const tile* work, const pass* now
             .adds = block.step > 0,
             .integer = work->output.sums_format == GEMM_INT32,
             .ahead = next_strip(plan, work, now, strip.line, packed),
+            .output = output_ahead(work, block, strip.line),
         };
         if (plan->packs_right)
             reals->multiply_panels(&product);
