@@ -18,6 +18,8 @@ from unittest.mock import patch
 
 import yaml
 from pipeline.kernels.python import numba_cuda_tiled
+from pipeline.kernels.python.numba_mma.compiling import compiled
+from pipeline.kernels.python.numba_mma.launches import Card, schedule_named
 
 from benchmarks.cost_model.kernels import hopper, problem_of
 from pipeline import CONF, DATA_ROOT, KERNELS
@@ -44,6 +46,15 @@ HOPPER_SAMPLE: list[tuple[str, str, dict[str, object]]] = [
     ("nvfp4", "skinny_64x32", {}),
 ]
 
+# One kernel for each generation that `numba_cuda` serves.
+NUMBA_SAMPLE: list[tuple[Card, str, str, dict[str, object]]] = [
+    (Card(80, 108, 166912), "tf32", "128x256", {}),
+    (Card(89, 128, 101376), "fp8", "128x64", {}),
+    (Card(90, 132, 232448), "bf16", "128x256", {"layout": "nn", "epilogue": "bias_gelu"}),
+    (Card(100, 148, 232448), "fp16", "256x128", {}),
+    (Card(120, 170, 101376), "int8", "128x128", {}),
+]
+
 
 def logs() -> Iterator[tuple[str, str]]:
     """What was built, and what the compiler printed."""
@@ -58,8 +69,17 @@ def logs() -> Iterator[tuple[str, str]]:
     yield "hopper on demand", _hopper_log()
     for example in sorted((DATA_ROOT / "examples").glob("*.cu")):
         yield example.name, build_library([example], ARCH).log
-    for format in numba_cuda_tiled.STORAGE:
-        yield f"numba_cuda {format}", _assemble(_numba_ptx(format))
+    yield "numba_cuda fp32", _assemble(_numba_ptx("fp32"))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        yield from pool.map(lambda sample: _tensor_core_log(*sample), NUMBA_SAMPLE)
+
+
+def _tensor_core_log(
+    card: Card, dtype: str, variant: str, fields: dict[str, object]
+) -> tuple[str, str]:
+    problem = problem_of({"dtype": dtype, "m": 4096, "n": 4096, "k": 4096} | fields)
+    path = compiled(schedule_named(problem, card, variant).design, card.capability)
+    return f"numba_cuda {dtype} sm_{card.capability}", path.with_suffix(".log").read_text()
 
 
 def _hopper_log() -> str:

@@ -62,18 +62,27 @@ GPU_SWEEPS = {
         "backend.first.search=first",
     ),
     "classic": ("+experiment=hopper_bf16",),
+    "numba_cuda": ("hw=h100", "backend=numba_cuda", "shape=[square,llama_prefill,llama_decode]"),
 }
 # Each takes under ten minutes.
 PARTS = {
     "models": [*CLASSES, "training"],
     "formats": [*(f"fp8_{name}" for name in CLASSES), "tf32", "int8"],
     "suites": ["bf16", "ragged", "padded", "fp8", "gpt2", "mx", "mx_large", "grouped"],
-    "checks": ["timer", "classic"],
-    "cpu": ["cpu_fp32", "cpu_bf16"],
+    "checks": ["timer", "classic", "numba_cuda"],
+    "cpu": ["cpu_fp32", "cpu_bf16", "cpu_int8"],
 }
 CPU_SWEEPS = {
-    "cpu_fp32": (*CPU, "dtype=fp32", "shape=2048x2048x2048"),
-    "cpu_bf16": (*CPU, "shape=[2048x2048x2048,16x4096x4096]"),
+    "cpu_fp32": (*CPU, "dtype=fp32", "shape=[2048x2048x2048,1x4096x4096]"),
+    **{
+        f"cpu_{dtype}": (
+            *CPU,
+            f"dtype={dtype}",
+            "baseline=torch",
+            "shape=[2048x2048x2048,16x4096x4096]",
+        )
+        for dtype in ("bf16", "int8")
+    },
 }
 
 
@@ -153,7 +162,17 @@ GOALS = [
     Goal("32 experts, bf16", "grouped", _shapes(dtype="bf16"), 1),
     Goal("32 experts, `fp8_block`", "grouped", _shapes(dtype="fp8_block"), 1),
     Goal("cuBLASLt against itself", "timer", _shapes(), None, "twin"),
-    Goal("`native` fp32 2048³", "cpu_fp32", _shapes(), 0.95, "native"),
+    Goal(
+        "`numba_cuda`, large",
+        "numba_cuda",
+        _shapes("square", "llama_prefill", m=range(2048, 8193)),
+        0.7,
+        "numba_cuda",
+    ),
+    Goal("`numba_cuda` `llama_decode`", "numba_cuda", _shapes("llama_decode"), 0.85, "numba_cuda"),
+    Goal("`native` fp32 2048³", "cpu_fp32", _shapes("2048x2048x2048"), 1, "native"),
+    Goal("`native` fp32 1×4096×4096", "cpu_fp32", _shapes("1x4096x4096"), 1, "native"),
     Goal("`native` bf16 2048³", "cpu_bf16", _shapes("2048x2048x2048"), 1, "native"),
-    Goal("`native` bf16 16×4096×4096", "cpu_bf16", _shapes("16x4096x4096"), 2, "native"),
+    Goal("`native` bf16 16×4096×4096", "cpu_bf16", _shapes("16x4096x4096"), 1.1, "native"),
+    Goal("`native` int8", "cpu_int8", _shapes(), 1, "native"),
 ]

@@ -1,7 +1,8 @@
 # @package backend.numba_cuda
-# A shared-memory kernel in numba.cuda. With NUMBA_ENABLE_CUDASIM=1 it runs, untimed, on a CPU.
+# Tensor cores from numba.cuda, and a plain kernel for fp32. With NUMBA_ENABLE_CUDASIM=1 the plain
+# one runs, untimed, on a CPU.
 variant: null
 search: null
 targets:
-  cuda: {module: pipeline.kernels.python.numba_cuda_tiled}
+  cuda: {module: pipeline.kernels.python.numba_mma}
   cpu: {module: pipeline.kernels.python.numba_cuda_tiled, simulated: true}

@@ -1,4 +1,4 @@
-"""A shared-memory GEMM in numba.cuda, on the ordinary fp32 units.
+"""A shared-memory GEMM in numba.cuda, on the ordinary fp32 units: for fp32 and the simulator.
 
 A block of SIDE×SIDE threads owns a square tile of D. It steps along K a slab at a time: all
 threads copy the slabs of A and B to shared memory, each along its contiguous axis, and then every

@@ -23,11 +23,13 @@ from pipeline.devices.base import Device
 from pipeline.devices.discovery import DeviceRequest, open_device
 from pipeline.devices.gpu import Gpu
 from pipeline.engine.tuning.cache import entry_path, read_winner
+from pipeline.kernels.python.numba_mma.backend import TensorCoreBackend, TensorCorePlan
 from pipeline.problem import Problem
 from pipeline.settings import BackendSpec, Target
 
 MOST_PLANS = 4096
 GPU_ALIGNMENT = 16
+GPU_BACKENDS = {"sm_90a": "hopper"}
 
 # gemm_arguments is all pointers, and an array of them fills faster than a ctypes structure.
 _Arguments = ctypes.c_void_p * (MAX_ROLES + 2)
@@ -38,7 +40,7 @@ _NUMBERS = (int, float)
 
 @dataclass(frozen=True, slots=True)
 class _Call:
-    plan: LibraryPlan
+    plan: LibraryPlan | TensorCorePlan
     roles: tuple[int, ...]  # of the arrays, in the order that they are passed
     extents: tuple[Extent, ...]
     output: tuple[tuple[int, ...], Any]  # its shape and dtype
@@ -82,7 +84,8 @@ def gemm(
     """out = activation(alpha · a @ b + beta · c + bias), on the caller's current stream.
 
     Takes torch, CuPy or numpy arrays, row-major or column-major, and copies none. Runs `hopper`
-    on an H100 or H200 and `native` on a CPU, and raises Unsupported for what they cannot do.
+    on an H100 or H200, `numba_cuda` on other NVIDIA cards and `native` on a CPU, and raises
+    Unsupported for what they cannot do.
     """
     framework = framework_of(type(a))
     if type(alpha) not in _NUMBERS or type(beta) not in _NUMBERS:
@@ -151,7 +154,8 @@ def _launch(framework: Framework, call: _Call, addresses: list[int]) -> None:
             _thread.activated.add(call.ordinal)
         arguments[_STREAM] = stream = framework.stream(call.ordinal)
     if not plan.workspace_bytes:
-        return plan.launch(arguments)
+        plan.launch(arguments)
+        return
     # The framework's allocator knows the stream, and any graph that is being captured.
     workspace, owner = call.scratch.take(plan.workspace_bytes, stream)
     arguments[_WORKSPACE] = workspace
@@ -193,7 +197,7 @@ def _plan_call(
 
 @dataclass(frozen=True)
 class _Kernels:
-    backend: LibraryBackend
+    backend: LibraryBackend | TensorCoreBackend
     device: Device
     build: str
     options: dict[str, Any]
@@ -208,13 +212,14 @@ class _Kernels:
 
 @functools.cache
 def _kernels(ordinal: int) -> _Kernels:
-    kind, name = ("cpu", "native") if ordinal == CPU else ("cuda", "hopper")
+    kind = "cpu" if ordinal == CPU else "cuda"
+    device = open_device(DeviceRequest(kind, max(ordinal, 0)))
+    name = "native" if ordinal == CPU else GPU_BACKENDS.get(device.info.arch, "numba_cuda")
     options = yaml.safe_load((CONF / "backend" / f"{name}.yaml").read_bytes())
     spec = BackendSpec(name, {kind: Target(**options.pop("targets")[kind])})
     del options["variant"]
     options["search"] = "first"
-    device = open_device(DeviceRequest(kind, max(ordinal, 0)))
     built = build(spec, device.info)
     backend = load(built, device, options)
-    assert isinstance(backend, LibraryBackend)
+    assert isinstance(backend, LibraryBackend | TensorCoreBackend)
     return _Kernels(backend, device, built.digest, options)

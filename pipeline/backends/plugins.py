@@ -50,7 +50,10 @@ def module_digest(module: str) -> str:
         raise BuildFailed(f"the module {module} could not be imported: {error}") from error
     if not (found and found.origin):
         raise BuildFailed(f"there is no module {module}")
-    return source_digest(Path(found.origin))
+    origin = Path(found.origin)
+    if origin.name == "__init__.py":  # a package is all of its modules
+        return short_hash([source_digest(each) for each in sorted(origin.parent.glob("*.py"))])
+    return source_digest(origin)
 
 
 def package_versions(packages: Sequence[str]) -> dict[str, str]:

@@ -47,6 +47,7 @@ CUDA_SYMBOLS = {
     "event_elapsed_ms": "cuEventElapsedTime",
     "module_load": "cuModuleLoadData",
     "module_function": "cuModuleGetFunction",
+    "function_set_attribute": "cuFuncSetAttribute",
     "launch": "cuLaunchKernel",
     "profiler_start": "cuProfilerStart",
     "profiler_stop": "cuProfilerStop",

@@ -1,0 +1,173 @@
+"""From a block's sums to D.
+
+`mma` leaves each lane with scattered pairs of sums. They go through shared memory, after which a
+thread takes a *run* of eight neighbours at a time, and a warp writes whole cache lines.
+
+If K is split, each block leaves its sums in the workspace. The last to arrive adds them all in a
+fixed order, so that the result does not depend on which block that is.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from pipeline.kernels.python.numba_mma import instructions
+from pipeline.kernels.python.numba_mma.design import CHUNK_BYTES, RUN, Design
+from pipeline.kernels.python.numba_mma.inline_ptx import cuda, device
+from pipeline.kernels.python.numba_mma.instructions import count_up_to, store_16_bytes
+
+from pipeline.formats import FORMATS
+
+GELU_LINEAR = np.float32(-2 * math.sqrt(2 / math.pi))
+GELU_CUBIC = np.float32(GELU_LINEAR * 0.044715)
+ONE = np.float32(1)
+
+
+def identity(x: Any) -> Any:
+    return x
+
+
+def relu(x: Any) -> Any:
+    return np.float32(0) if x < 0 else x
+
+
+def gelu(x: Any) -> Any:
+    """x (1 + tanh u) / 2 equals x / (1 + e^-2u), which does not cancel for negative x."""
+    return x / (ONE + math.exp(x * (GELU_LINEAR + GELU_CUBIC * x * x)))
+
+
+ACTIVATIONS = {"identity": identity, "relu": relu, "gelu": gelu}
+
+
+@device
+def address_of(matrix: Any, entry: int, row: int, col: int) -> Any:
+    start = matrix.address + entry * matrix.batch_stride
+    return start + row * matrix.row_stride + col * matrix.col_stride
+
+
+def make_finisher(design: Design) -> Any:
+    real = np.float64 if design.is_integer else np.float32  # either holds a sum exactly
+    has_c, has_bias, is_scaled = bool(design.c_format), bool(design.bias_format), design.is_scaled
+    load_c = instructions.load_value(design.c_format or "fp32")
+    load_bias = instructions.load_value(design.bias_format or "fp32")
+    load_scale = instructions.load_value("fp32")
+    activate = device(ACTIVATIONS[design.activation])
+    bits = FORMATS[design.d_format].bits
+    round_to_word, store_code = (
+        instructions.round_to_word(design.d_format),
+        instructions.store_code(bits),
+    )
+    per_word = 32 // bits
+
+    @device
+    def value_of(total: Any, output: Any, entry: int, row: int, col: int) -> Any:
+        value = real(total)
+        if is_scaled:
+            value *= load_scale(address_of(output.scale_a, entry, row, col))
+            value *= load_scale(address_of(output.scale_b, entry, row, col))
+        value *= real(output.alpha)
+        if has_c:
+            value += real(output.beta) * load_c(address_of(output.c, entry, row, col))
+        if has_bias:
+            value += load_bias(address_of(output.bias, entry, row, col))
+        return activate(value)
+
+    def one_value(values: Any, i: int) -> Any:
+        return round_to_word(values[i])
+
+    def two_values(values: Any, i: int) -> Any:
+        return round_to_word(values[2 * i + 1], values[2 * i])
+
+    word = device(one_value if per_word == 1 else two_values)
+
+    @device
+    def finish(run: Any, output: Any, entry: int, row: int, col: int, n: int) -> None:
+        values = cuda.local.array(RUN, real)
+        for i in range(RUN):
+            values[i] = value_of(run[i], output, entry, row, min(col + i, n - 1))
+        to = address_of(output.d, entry, row, col)
+        if col + RUN <= n and to & (CHUNK_BYTES - 1) == 0:
+            for chunk in range(RUN // per_word // 4):
+                i = 4 * chunk
+                low = word(values, i), word(values, i + 1)
+                high = word(values, i + 2), word(values, i + 3)
+                store_16_bytes(to + chunk * CHUNK_BYTES, low[0], low[1], high[0], high[1])
+        else:
+            for i in range(RUN):
+                if col + i < n:
+                    code = word(values, i // per_word) >> i % per_word * bits
+                    store_code(to + i * (bits // 8), code)
+
+    return finish
+
+
+def make_epilogue(design: Design) -> Any:
+    tile = design.tile
+    rows, cols, threads, pitch = tile.rows, tile.cols, tile.threads, tile.sums_pitch_bytes
+    down, across = rows // tile.warps_down // 16, cols // tile.warps_across // 8
+    runs_across, tile_bytes = cols // RUN, 4 * rows * cols
+    rows_at_once = threads // runs_across
+    sum_type = np.int32 if design.is_integer else np.float32
+    to_shared, from_shared, to_global, from_global = instructions.move_sums(design.is_integer)
+    finish = make_finisher(design)
+
+    @device
+    def share(sums: Any, corner: Any, shared: int) -> None:
+        lane = cuda.threadIdx.x & 31
+        first = shared + (corner[0] + (lane >> 2)) * pitch + 4 * (corner[1] + 2 * (lane & 3))
+        for i in range(down):
+            for j in range(across):
+                at = first + 16 * i * pitch + 4 * 8 * j
+                to_shared(at, sums[i, j, 0], sums[i, j, 1])
+                to_shared(at + 8 * pitch, sums[i, j, 2], sums[i, j, 3])
+        cuda.syncthreads()
+
+    @device
+    def is_last_to_arrive(counter: int) -> Any:
+        """The last one also puts the counter back to 0, for the next launch."""
+        cuda.threadfence()  # whoever sees the count must see the sums
+        cuda.syncthreads()
+        is_last = False
+        if cuda.threadIdx.x == 0:
+            is_last = count_up_to(counter, cuda.gridDim.y - 1) == cuda.gridDim.y - 1
+            cuda.threadfence()
+        return cuda.syncthreads_or(np.int32(is_last))
+
+    @device
+    def add_splits(run: Any, partial: int) -> None:
+        for i in range(RUN):
+            run[i] = 0
+        for split in range(cuda.gridDim.y):
+            at = partial + split * tile_bytes
+            low, high = from_global(at), from_global(at + CHUNK_BYTES)
+            for i in range(4):
+                run[i] += low[i]
+                run[4 + i] += high[i]
+
+    @device
+    def epilogue(sums: Any, corner: Any, shared: int, place: Any, sizes: Any, output: Any) -> None:
+        share(sums, corner, shared)
+        entry, top, left = place
+        first_row, col = cuda.threadIdx.x // runs_across, cuda.threadIdx.x % runs_across * RUN
+        end_row = min(rows, sizes.m - top) if left + col < sizes.n else 0
+        is_split = cuda.gridDim.y > 1
+        partial = output.partial_sums + cuda.blockIdx.x * cuda.gridDim.y * tile_bytes + 4 * col
+        if is_split:
+            for row in range(first_row, end_row, rows_at_once):
+                for half in range(2):
+                    x = from_shared(shared + row * pitch + 4 * col + half * CHUNK_BYTES)
+                    at = partial + cuda.blockIdx.y * tile_bytes + 4 * row * cols
+                    to_global(at + half * CHUNK_BYTES, x[0], x[1], x[2], x[3])
+            if not is_last_to_arrive(output.counters + 4 * cuda.blockIdx.x):
+                return
+        run = cuda.local.array(RUN, sum_type)
+        for row in range(first_row, end_row, rows_at_once):
+            if is_split:
+                add_splits(run, partial + 4 * row * cols)
+            else:
+                at = shared + row * pitch + 4 * col
+                run[0], run[1], run[2], run[3] = from_shared(at)
+                run[4], run[5], run[6], run[7] = from_shared(at + CHUNK_BYTES)
+            finish(run, output, entry, top + row, left + col, sizes.n)
+
+    return epilogue
