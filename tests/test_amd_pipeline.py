@@ -44,6 +44,12 @@ def test_emulated_kernels_pass_the_validator_and_have_no_speed(cli, arch, dtypes
     assert "emulated on the CPU" in ran.stdout
 
 
+def test_quantised_weights_are_refused_with_a_reason(cli):
+    rows = hip_rows(cli("-m", *EMULATED, "dtype=w4a16_zp,mxfp4_a16,w8a8"))
+    assert [row["status"] for row in rows] == 3 * ["unsupported"]
+    assert all("no kernel for weight-only" in row["reason"] for row in rows)
+
+
 def test_split_k_persistent_padding_and_gelu_together(cli):
     variant = "64x64_splitk2_persistent"
     options = ("dtype=mxfp4", "lda=310", "ldb=320", "ldd=203", "beta=2", "epilogue=bias_gelu")
@@ -106,6 +112,30 @@ def test_a_card_is_found_and_its_library_is_built_launched_and_checked(cli, mock
     assert calls[0] == "pause 0" and calls.count("push hip") == calls.count("pop") > 0
     timed_launch = ["resume 0", "push hip", "launch", "launch", "pop", "pause 0"]  # two kernels
     assert calls[calls.index("resume 0") :] == timed_launch * 2
+
+
+SAME_REFERENCES = """
+import numpy as np
+from pipeline.devices.discovery import DeviceRequest, open_device
+from pipeline.engine.checking.gpu_reference import GpuReference
+from pipeline.numerics.reference import cpu_reference
+from pipeline.numerics.timed_set import timed_set
+from pipeline.problem import Case, Request, make_problem
+from pipeline.workloads.presets import dtype_of
+
+on_gpu = GpuReference(open_device(DeviceRequest("hip")))
+for dtype, reordered in [("w4a16", False), ("w4a16_zp", False), ("w8a16", True), ("w8a8", False)]:
+    request = Request(3, 5, 200, 2, dtype=dtype, dtype_overrides=(("reordered", reordered),))
+    inputs = timed_set(Case(make_problem(request, dtype_of(request))))
+    for got, wanted in zip(on_gpu(inputs, False), cpu_reference(inputs, False), strict=True):
+        np.testing.assert_allclose(got.sums, wanted.sums, atol=1e-9)
+"""
+
+
+def test_the_cards_reference_decodes_quantised_weights(mock_card):
+    environment = os.environ | mock_card(*RADEON)
+    command = [sys.executable, "-c", SAME_REFERENCES]
+    subprocess.run(command, env=environment, cwd=TESTS.parent, check=True)
 
 
 ROCPROFV3 = """#!/bin/sh

@@ -5,11 +5,11 @@ typedef float NAMED(floats) __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef int32_t NAMED(words) __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef uint32_t NAMED(bits) __attribute__((vector_size(4 * LANES)));
 
-SPECIALISED NAMED(floats) NAMED(code_values)(NAMED(words) words, const int bits, const int step) {
+SPECIALISED NAMED(floats) NAMED(lowest_codes)(NAMED(words) words, const int bits) {
 #ifdef NIBBLE_VALUES
-    if (bits == 4) return NIBBLE_VALUES(words >> 4 * step);
+    if (bits == 4) return NIBBLE_VALUES(words);
 #endif
-    const NAMED(words) on_top = (NAMED(words))((NAMED(bits))words << (32 - bits * (step + 1)));
+    const NAMED(words) on_top = (NAMED(words))((NAMED(bits))words << (32 - bits));
     return __builtin_convertvector(on_top >> (32 - bits), NAMED(floats));
 }
 
@@ -33,10 +33,19 @@ SPECIALISED void NAMED(tile)(const panel_product* of, int64_t row, int first_vec
             /* The processor's own prefetcher stops at every page. */
             UNROLLED(line, (vectors * LANES + 15) / 16)
                 __builtin_prefetch((const char*)next + FETCH_AHEAD_BYTES + 64 * line, 0, 2);
-            UNROLLED(step, word_steps) UNROLLED(v, vectors) {
-                NAMED(floats) weights = NAMED(code_values)(next[v], bits, step);
-                if (has_zeros) weights -= zeros[v];
-                UNROLLED(r, rows) sums[r][v] += a[r * of->a_pitch + k + step] * weights;
+            NAMED(words) words[PANEL_VECTORS];
+            UNROLLED(v, vectors) words[v] = next[v];
+            /* Unrolled, it has the compiler load A too early and run out of registers. */
+#pragma GCC unroll 1
+            for (int step = 0; step < word_steps; ++step) {
+                NAMED(floats) weights[PANEL_VECTORS];
+                UNROLLED(v, vectors) {
+                    weights[v] = NAMED(lowest_codes)(words[v], bits);
+                    if (has_zeros) weights[v] -= zeros[v];
+                    words[v] >>= bits;
+                }
+                UNROLLED(r, rows) UNROLLED(v, vectors)
+                    sums[r][v] += a[r * of->a_pitch + k + step] * weights[v];
             }
         }
         UNROLLED(r, rows)

@@ -140,7 +140,7 @@ def _recipe(name: str, problem: Problem, room: Room) -> _Recipe:
                 codes = rng.integers(int(spec.lowest), int(spec.largest) + 1, shape, np.int16)
                 if not side.scaling.zero_points:
                     return codes
-                zeros = rng.integers(spec.largest + 1, size=side.scale_shape(slice(0, shape[0])))
+                zeros = rng.integers(1 << spec.bits, size=side.scale_shape(slice(0, shape[0])))
                 return np.asarray(codes - spread(zeros, side.scaling, shape))
             lowest, wide = 2 ** (bits(side) - 1), side.format == "fp64"
             whole = rng.integers(lowest, 2 * lowest, shape, np.int64 if wide else np.int32)

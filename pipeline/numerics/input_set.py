@@ -96,7 +96,7 @@ class Side:
         built = {role: Stored.blank(tensors[role]) for role in self.roles}
         places = [np.argsort(order) for order in orders or []]
         for batch, place in enumerate(places):
-            built[Role.SCALE_INDEX].codes[batch] = place // scaling.depth
+            built[Role.SCALE_INDEX].codes[batch] = place // (scaling.depth or 1)
 
         def fill(piece: tuple[int, slice]) -> None:
             batch, rows = piece

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from pipeline.records.results import Result, Row
 from pipeline.reporting import wording
+from pipeline.reporting.model.disturbance import is_unsteady
 from pipeline.reporting.model.labels import grouped, name_results
 from pipeline.reporting.model.tables import Table
 from pipeline.reporting.wording import BLANK
@@ -29,6 +30,7 @@ class LayerResult:
     time_us: float | None
     backend: str | None
     device: str
+    unsteady: bool  # other work on the machine spoilt the time
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class FormatTotal:
     time_us: float | None  # of all its layers; None if one has no time
     weight_bits: float
     backends: str
+    unsteady: bool
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,8 @@ class FormatChoice:
                 f"{each.weight_bits:.2f}",
                 _error(each.mean_error),
                 _error(each.worst_error),
-                wording.duration(each.time_us),
-                f"{wording.factor(first.time_us / each.time_us)}×"
+                _time(each),
+                f"{wording.factor(first.time_us / each.time_us)}×{_doubt(first, each)}"
                 if first.time_us and each.time_us and each.layers == first.layers
                 else BLANK,
                 each.backends or "none ran",
@@ -85,14 +88,19 @@ class FormatChoice:
     def _table(self, layers: list[list[LayerResult]]) -> Table:
         formats, lines = [each.format for each in self.totals], []
         for results in layers:
-            cells = {
-                each.format: f"{_error(each.error)}, {wording.duration(each.time_us)}"
-                for each in results
-            }
+            cells = {each.format: f"{_error(each.error)}, {_time(each)}" for each in results}
             first = results[0]
             shape = f"{first.n}x{first.k}"
             lines.append([first.layer, shape, *(cells.get(name, BLANK) for name in formats)])
         return Table(["layer", "N×K", *formats], "<<" + ">" * len(formats), lines)
+
+
+def _doubt(*timed: LayerResult | FormatTotal) -> str:
+    return "?" if any(each.unsteady for each in timed) else ""
+
+
+def _time(timed: LayerResult | FormatTotal) -> str:
+    return wording.duration(timed.time_us) + _doubt(timed)
 
 
 def _error(share: float | None) -> str:
@@ -115,9 +123,10 @@ def format_choices(jobs: list[Job], rows: list[Row]) -> list[FormatChoice]:
         details = same[0].label("shape", "dtype", "init", "device", "unit", "padding")
         device = " ".join(filter(None, [row.device or row.hw, same[0].facets.get("unit")]))
         time_us, backend = (best.row.time_us, best.backend) if best else (None, None)
+        timing = (time_us, backend, device, bool(best and is_unsteady(best.row)))
         for layer in case.layers:
             names = (case.model, layer.tokens, layer.name, f"{row.dtype} {details}".rstrip())
-            result = LayerResult(*names, row.m, row.n, row.k, layer.error, time_us, backend, device)
+            result = LayerResult(*names, row.m, row.n, row.k, layer.error, *timing)
             results.append(result)
             bits[result] = case.case.problem.weight_bits
     return [
@@ -149,4 +158,5 @@ def _total(layers: list[LayerResult], bits: dict[LayerResult, float]) -> FormatT
         sum(times) if len(times) == len(layers) else None,
         fmean([bits[each] for each in layers], [each.n * each.k for each in layers]),
         ", ".join(name for name, _ in winners.most_common()),
+        any(each.unsteady for each in layers),
     )
