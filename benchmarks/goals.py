@@ -61,15 +61,19 @@ GPU_SWEEPS = {
         *(*TWINS, "backend=[twin,first]", "+backend@backend.first=cublaslt"),
         "backend.first.search=first",
     ),
+    "timer_sustained": (
+        *(*TWINS, "backend=twin", "timing=sustained", "timing.statistic=mean"),
+        *("timing.warmup_s=1.2", "timing.turns=8", "timing.turn_ms=100"),
+    ),
     "classic": ("+experiment=hopper_bf16",),
     "numba_cuda": ("hw=h100", "backend=numba_cuda", "shape=[square,llama_prefill,llama_decode]"),
 }
-# Each takes under ten minutes.
+# Names for several sweeps at once.
 PARTS = {
     "models": [*CLASSES, "training"],
     "formats": [*(f"fp8_{name}" for name in CLASSES), "tf32", "int8"],
     "suites": ["bf16", "ragged", "padded", "fp8", "gpt2", "mx", "mx_large", "grouped"],
-    "checks": ["timer", "classic", "numba_cuda"],
+    "checks": ["timer", "timer_sustained", "classic", "numba_cuda"],
     "cpu": ["cpu_fp32", "cpu_bf16", "cpu_int8"],
 }
 CPU_SWEEPS = {
@@ -133,7 +137,11 @@ GOALS = [
         Goal(f"`fp8_block`, {tokens} tokens", f"fp8_{name}", _shapes(), None)
         for name, tokens in CLASSES.items()
     ),
-    *(Goal(f"{dtype}, over 128 tokens", dtype, _shapes(), 1) for dtype in ("tf32", "int8")),
+    *(
+        Goal(f"{dtype}, {CLASSES[name]} tokens", dtype, _shapes(m=tokens), 1)
+        for name, tokens in (("middle", range(1025)), ("large", range(1025, 8193)))
+        for dtype in ("tf32", "int8")
+    ),
     Goal("bf16, tuned over the first choice", "tuned", _shapes(), None),
     Goal("bf16, 1025 to 8192 tokens, sustained", "sustained", _shapes(), None),
     Goal("bf16 4096³", "bf16", _shapes(CUBE), 0.95),
