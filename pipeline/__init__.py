@@ -18,6 +18,7 @@ if DATA_ROOT != PACKAGE:
 if TYPE_CHECKING:
     from pipeline.api.layers.accelerate import accelerate as accelerate
     from pipeline.api.layers.linear import linear as linear
+    from pipeline.api.layers.quantized import quantize as quantize
     from pipeline.api.layers.swap import restore as restore
     from pipeline.api.measure import bench, check
     from pipeline.api.multiply import gemm
@@ -35,6 +36,7 @@ _MODULES = {
     "gemm": "multiply",
     "linear": "layers.linear",
     "load": "results",
+    "quantize": "layers.quantized",
     "restore": "layers.swap",
 }
 

@@ -1,5 +1,7 @@
 """The dtypes for quantised weights: their values, what the judge catches, and who runs them."""
 
+import copy
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -169,3 +171,22 @@ def test_inputs_come_from_safetensors(tmp_path):
 def test_impossible_formats_are_refused(overrides, words):
     with pytest.raises(UsageError, match=words):
         case_of("w4a16", 1, 1, 64, **overrides)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "wide"), [("w4a16", "bfloat16"), ("w4a16_zp", "float16"), ("nvfp4_a16", "bfloat16")]
+)
+def test_linear_takes_a_quantized_weight(dtype, wide):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    weight, bias, x = (torch.randn(s).to(getattr(torch, wide)) for s in [(70, 100), 70, (100, 11)])
+    packed = copy.deepcopy(pipeline.quantize(weight, dtype, group=32))
+    values = packed.dequantize()
+    assert 0.01 < (values - weight).norm() / weight.float().norm() < 0.12
+    for rows in (x.T, x[:, 0], x.T[:0]):
+        wanted = (rows.float() @ values.T + bias).relu().to(x.dtype)
+        torch.testing.assert_close(pipeline.linear(rows, packed, bias, "relu"), wanted)
+    with pytest.raises(TypeError, match="this weight takes"):
+        pipeline.linear(x.T.float(), packed)
+    with pytest.raises(ValueError, match="takes x of"):
+        pipeline.linear(x, packed)

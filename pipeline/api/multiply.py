@@ -195,6 +195,15 @@ def _plan_call(
     return _Call(plan, tuple(map(int, roles)), extents, output, kernels.device, ordinal, scratch)
 
 
+def cpu_plan(problem: Problem, variant: str | None = None) -> tuple[LibraryPlan, str]:
+    """`native`'s plan, and its variant."""
+    with _planning:
+        kernels = _kernels(CPU)
+        assert isinstance(kernels.backend, LibraryBackend)
+        variant = variant or kernels.best_variant(problem)
+        return kernels.backend.own_plan(problem, variant), variant
+
+
 @dataclass(frozen=True)
 class _Kernels:
     backend: LibraryBackend | TensorCoreBackend

@@ -8,9 +8,11 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from pipeline.api.layers.product import ACTIVATIONS, empty_result, product
+from pipeline.api.layers.quantized import QuantizedWeight
 from pipeline.errors import Unsupported
 
 PLAIN = (Tensor, torch.nn.Parameter)
+WEIGHTS = (Tensor, QuantizedWeight)
 
 operator = torch.library.custom_op(
     "gemm_pipeline::linear",
@@ -22,14 +24,17 @@ operator.register_fake(empty_result)
 
 
 def linear(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None
+    x: Tensor,
+    weight: Tensor | QuantizedWeight,
+    bias: Tensor | None = None,
+    activation: str | None = None,
 ) -> Tensor:
     """activation(x @ weight.T + bias) on our kernels, as torch.nn.functional.linear.
 
     `activation` is "relu", "gelu" (the tanh form) or None. Raises Unsupported for what the kernels
     cannot do, and never hands the product to torch.
     """
-    if not (isinstance(x, Tensor) and isinstance(weight, Tensor)):
+    if not (isinstance(x, Tensor) and isinstance(weight, WEIGHTS)):
         raise TypeError(
             f"linear takes torch tensors, not {type(x).__name__} and {type(weight).__name__}"
         )
@@ -37,6 +42,12 @@ def linear(
         raise ValueError(f'activation is "relu", "gelu" or None, not {activation!r}')
     if is_transformed():
         raise Unsupported("linear has no rule for torch.func or for forward-mode gradients")
+    if isinstance(weight, QuantizedWeight):
+        if torch._C._is_tracing():
+            raise Unsupported("a quantised weight cannot be traced")
+        is_compiling = torch.compiler.is_compiling()
+        run = torch.compiler.disable(weight.multiply) if is_compiling else weight.multiply
+        return run(x, bias, activation)
     if torch._C._is_any_autocast_enabled():
         x, weight = autocast(x), autocast(weight)
         bias = None if bias is None else autocast(bias)
