@@ -7,10 +7,12 @@ import pytest
 import yaml
 
 from pipeline import CONF
+from pipeline.workloads.stand_ins import WEIGHT_ONLY
 
 pytestmark = pytest.mark.gpu
 
-DTYPES = sorted(path.stem for path in CONF.glob("dtype/*.yaml"))
+REFUSED_BY_ALL = {*WEIGHT_ONLY, "w8a8"}
+DTYPES = sorted({path.stem for path in CONF.glob("dtype/*.yaml")} - REFUSED_BY_ALL)
 HOPPER_DTYPES = [
     "bf16",
     "fp16",

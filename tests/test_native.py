@@ -24,7 +24,7 @@ from pipeline.settings import Hardware
 
 CONF = KERNELS.parent / "conf"
 # 4-bit integer weights have their own kernel, and their own tests.
-DTYPES = sorted(path.stem for path in CONF.glob("dtype/*.yaml") if "w4a16" not in path.stem)
+DTYPES = sorted(path.stem for path in CONF.glob("dtype/*.yaml"))
 VARIANTS = ("avx512", "avx2", "portable")
 LAYOUTS = ("nt", "nn", "tn", "tt")
 EPILOGUES = ("none", "bias", "relu", "gelu", "bias_relu", "bias_gelu")

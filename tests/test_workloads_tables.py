@@ -147,3 +147,9 @@ def test_a_bench_tools_whole_output(read):
     )
     assert [(entry.calls, entry.file_time_us) for entry in workload.entries] == [(1, 7.5)]
     assert "line 10: its header lacks M, N or K" in notes(workload)
+
+
+@pytest.mark.parametrize("name", ["w4a16", "w4a16_zp", "w8a16", "w8a8", "fp8_a16", "nvfp4_a16"])
+def test_a_table_may_name_a_dtype_for_quantised_weights(read, name):
+    request = read(f"m,n,k,dtype\n1,64,256,{name}\n").entries[0].request
+    assert (request.dtype, request.dtype_overrides) == (name, ())

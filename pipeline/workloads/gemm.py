@@ -123,7 +123,10 @@ class Gemm:
     def _formats(self, c: Matrix) -> dict[str, str]:
         stated = {}
         for key, matrix in (("a", self.a), ("b", self.b)):
-            format = _format(matrix.type, INPUT_FORMATS, "input")
+            is_presets = matrix.scaling == "group"  # no file's own words can say that
+            format = (
+                str(matrix.type) if is_presets else _format(matrix.type, INPUT_FORMATS, "input")
+            )
             stated[key] = "tf32" if self.tf32 and format == "fp32" else format
             if matrix.scaling and (FORMATS[format].bits <= 8 or matrix.scaling != "tensor"):
                 stated[f"scale_{key}"] = matrix.scaling

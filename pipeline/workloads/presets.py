@@ -8,6 +8,7 @@ import yaml
 
 from pipeline import CONF
 from pipeline.problem import Dtype, Request
+from pipeline.workloads.stand_ins import WEIGHT_ONLY
 
 # In lower case: PyTorch's and C++'s names, then those of ROCm, cuBLASLt and CUTLASS.
 _SPELLINGS = {
@@ -56,6 +57,11 @@ def name_dtype(stated: dict[str, str]) -> tuple[str, tuple[tuple[str, str], ...]
 
 def _nearest(stated: dict[str, str]) -> str:
     formats, scalings = stated["a"] + stated["b"], {stated.get("scale_a"), stated.get("scale_b")}
+    if stated["a"] in ("bf16", "fp16"):
+        weights = stated["b"], stated.get("scale_b")
+        for name in WEIGHT_ONLY:
+            if weights == (presets()[name].b, presets()[name].scale_b):
+                return name
     if "e2m1" in formats:
         return "nvfp4" if "nvfp4" in scalings else "mxfp4"
     if formats == "int8int8" and "row" in scalings and stated.get("d") != "int32":
