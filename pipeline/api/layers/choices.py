@@ -50,7 +50,8 @@ _FORMAT = TypeAdapter(_File)
 
 
 def write_choices(path: Path, choices: list[Choice]) -> None:
-    machines = {device: _machine(device) for device in {each.kind.device for each in choices}}
+    devices: set[str] = {each.kind.device for each in choices}
+    machines = {device: _machine(device) for device in sorted(devices)}
     write_text(path, _FORMAT.dump_json(_File(1, machines, choices), indent=1).decode() + "\n")
 
 

@@ -68,11 +68,12 @@ def choices_of(kind: Kind, races: dict[int, Race]) -> list[Choice]:
 class _Racer:
     def __init__(self, kind: Kind, usage: Usage, cuda_graphs: bool) -> None:
         self._kind, self._x, self._cuda_graphs = kind, usage.x, cuda_graphs
-        # Layers take turns, as in the model: one alone would stay in the cache.
         self._layers = [
             (self._leaf(weight_of(each)), None if each.bias is None else self._leaf(each.bias))
             for each in itertools.islice(usage.layers.values(), MOST_CALLS)
         ]
+        # One round for both sides, so that neither finds in the cache what the other just read.
+        self._next_layers = itertools.cycle(self._layers)
 
     def race(self, m: int) -> Race:
         try:
@@ -103,10 +104,8 @@ class _Racer:
         return leaf.requires_grad_() if is_trained else leaf
 
     def _turn(self, products: Callable[[Operands], object], calls: int) -> turns.Turn:
-        layers = itertools.cycle(self._layers)
-
         def run() -> None:
-            for layer in itertools.islice(layers, calls):
+            for layer in itertools.islice(self._next_layers, calls):
                 products(layer)
 
         return partial(turns.seconds, turns.captured(run) if self._cuda_graphs else run)
@@ -122,9 +121,9 @@ class _Racer:
             posed += [(gradient, weight, None), (gradient.T, x, None)]
         for (a, b, added), expected, d in zip(posed, theirs, ours, strict=False):
             rows, cols = (_spread(size, d.device) for size in d.shape)
-            sample = {"bias": None if added is None else added[cols]}
+            sampled_bias = None if added is None else added[cols]
             try:
-                assert_product(a[rows], b[:, cols], d[rows][:, cols], **sample)
+                assert_product(a[rows], b[:, cols], d[rows][:, cols], bias=sampled_bias)
             except AssertionError as error:
                 return f"wrong: {str(error).splitlines()[0]}"
             except ValueError as error:
