@@ -40,7 +40,7 @@ def verdicts(monkeypatch):
 
 @pytest.fixture
 def launches(monkeypatch):
-    """The shapes of x in the products that our kernels ran without autograd."""
+    """The shapes of x in the products that our kernels ran."""
     seen, product = [], linear.product
     monkeypatch.setattr(
         linear, "product", lambda x, *rest: seen.append(x.shape) or product(x, *rest)
@@ -85,7 +85,7 @@ def test_gpt2_trains_on_as_before_and_is_restored():
         output = each(TOKENS, labels=TOKENS)
         output.loss.backward()
         optimizer.step()
-    assert "gemm_pipeline" in output.logits.grad_fn.name()
+    assert "OurLinear" in output.logits.grad_fn.name()
     torch.testing.assert_close(model.state_dict(), stock.state_dict())
     assert classes(pickle.loads(pickle.dumps(model))) == classes(model) != classes(stock)
     pipeline.restore(model)

@@ -136,3 +136,13 @@ def test_bad_arguments_are_named():
     with pytest.raises(Unsupported, match="forward-mode"):
         torch.func.jvp(lambda x: pipeline.linear(x, weight), (x,), (x,))
     assert pipeline.linear(x.to("meta"), weight.to("meta")).shape == (3, 5)
+
+
+@pytest.mark.filterwarnings("error")
+def test_gemm_warns_that_it_records_no_gradient():
+    a, b = leaf(3, 7).detach(), leaf(7, 5)
+    with torch.no_grad():
+        expected = pipeline.gemm(a, b)
+    with pytest.warns(UserWarning, match="records no gradients") as caught:
+        assert torch.equal(pipeline.gemm(a, b), expected)
+    assert caught[0].filename == __file__

@@ -74,13 +74,6 @@ def test_threads_on_their_own_streams():
     pipeline.assert_product(torch.cat(inputs), weight.T, torch.cat(results))
 
 
-def test_gemm_records_gradients():
-    a, b = normal(40, 136).requires_grad_(), normal(136, 72).requires_grad_()
-    pipeline.gemm(a, b).backward(gradient := normal(40, 72))
-    pipeline.assert_product(gradient, b.T, a.grad)
-    pipeline.assert_product(a.T, gradient, b.grad)
-
-
 @pytest.mark.parametrize("cuda_graphs", [False, True])
 @pytest.mark.parametrize("is_training", [False, True])
 def test_accelerate_validates_swaps_and_times(monkeypatch, cuda_graphs, is_training):

@@ -38,6 +38,7 @@ class Framework:
     gpu_scratch: Scratch
     require_plain: Callable[[str, Any], None] = lambda name, array: None  # its memory is its values
     mark_written: Callable[[Any], None] = lambda array: None
+    needs_gradient: Callable[[list[Any]], bool] = lambda arrays: False
 
 
 def _framework_of(kind: type) -> Framework:
@@ -117,6 +118,7 @@ def _torch(torch: Any) -> Framework:
         require_plain=require_plain,
         # Autograd then notices if it had saved the old contents.
         mark_written=torch.autograd.graph.increment_version,
+        needs_gradient=lambda xs: torch.is_grad_enabled() and torch._C._any_requires_grad(*xs),
     )
 
 

@@ -5,6 +5,7 @@ import functools
 import math
 import os
 import threading
+import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -39,7 +40,7 @@ _NUMBERS = (int, float)
 
 
 @dataclass(frozen=True, slots=True)
-class _Call:
+class Call:
     plan: LibraryPlan | TensorCorePlan
     roles: tuple[int, ...]  # of the arrays, in the order that they are passed
     extents: tuple[Extent, ...]
@@ -54,7 +55,7 @@ class _Thread(threading.local):
         self.activated: set[int] = set()
 
 
-_calls: dict[tuple[Any, ...], _Call] = {}
+_calls: dict[tuple[Any, ...], Call] = {}
 _thread = _Thread()
 _planning = threading.Lock()  # a library lists its variants in one buffer
 
@@ -107,12 +108,18 @@ def gemm(
 
     if call is None:
         require_plain_arrays(framework, _named(a, b, out, c, bias, scale_a, scale_b))
+    if framework.needs_gradient(arrays):
+        warnings.warn(
+            "gemm records no gradients, and one of its tensors requires them. Use pipeline.linear, "
+            "or call gemm under torch.no_grad() if none are wanted.",
+            stacklevel=2,
+        )
     if is_new := out is None:
         shape, dtype = call.output if call else _output_for(framework, a, b)
         arrays.insert(2, out := framework.empty(shape, dtype, a))
     if call is None:
         named = _named(a, b, out, c, bias, scale_a, scale_b)
-        call = _plan_call(framework, named, alpha, beta, activation, variant)
+        call = plan_call(framework, named, alpha, beta, activation, variant)
         if len(_calls) >= MOST_PLANS:
             _calls.clear()
         _calls[key] = call
@@ -123,10 +130,10 @@ def gemm(
         refuse_overlap(call.extents, addresses)
         framework.mark_written(out)
     if call.ordinal == CPU or call.ordinal == framework.current_ordinal():
-        _launch(framework, call, addresses)
+        launch(framework, call, addresses)
     else:
         with framework.on_device(call.ordinal):
-            _launch(framework, call, addresses)
+            launch(framework, call, addresses)
     return out
 
 
@@ -141,7 +148,7 @@ def _number(name: str, value: Any) -> float:
     return float(value.item() if hasattr(value, "item") else value)
 
 
-def _launch(framework: Framework, call: _Call, addresses: list[int]) -> None:
+def launch(framework: Framework, call: Call, addresses: list[int]) -> None:
     arguments, plan, low_bits, stream = _Arguments(), call.plan, 0, 0
     for role, address in zip(call.roles, addresses):  # noqa: B905, a keyword doubles zip's time
         arguments[role] = address
@@ -171,14 +178,14 @@ def _output_for(framework: Framework, a: Any, b: Any) -> tuple[tuple[int, ...], 
     return output_shape(a, b), framework.dtype_named(usual_output(a))
 
 
-def _plan_call(
+def plan_call(
     framework: Framework,
     arrays: dict[str, Any],
     alpha: float,
     beta: float,
     activation: str | None,
     variant: str | None,
-) -> _Call:
+) -> Call:
     problem, roles = problem_of(framework, arrays, alpha, beta, activation)
     if not getattr(getattr(arrays["out"], "flags", None), "writeable", True):
         raise ValueError("out is read-only")
@@ -192,7 +199,7 @@ def _plan_call(
     )
     output = tuple(arrays["out"].shape), arrays["out"].dtype
     scratch = HOST_SCRATCH if ordinal == CPU else framework.gpu_scratch
-    return _Call(plan, tuple(map(int, roles)), extents, output, kernels.device, ordinal, scratch)
+    return Call(plan, tuple(map(int, roles)), extents, output, kernels.device, ordinal, scratch)
 
 
 def cpu_plan(problem: Problem, variant: str | None = None) -> tuple[LibraryPlan, str]:

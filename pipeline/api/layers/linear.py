@@ -71,13 +71,14 @@ def multiply(
         or type(x) not in PLAIN
         or type(weight) not in PLAIN
         or (bias is not None and type(bias) not in PLAIN)
-        or needs_gradient(x, weight, bias)
         or x.is_meta
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_tracing()
         or torch._C._autograd._profiler_enabled()
     ):
         return operator(x, weight, bias, activation)
+    if needs_gradient(x, weight, bias):
+        return _OurLinear.apply(x, weight, bias, activation)
     return product(x, weight, bias, activation)
 
 
@@ -140,3 +141,15 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 
 
 operator.register_autograd(_backward, setup_context=_save)
+
+
+class _OurLinear(torch.autograd.Function):
+    """The operator's gradients, without the dispatcher."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        output = product(*inputs)
+        _save(ctx, inputs, output)
+        return output
+
+    backward = staticmethod(_backward)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pipeline.api.describe import require_plain_arrays
 from pipeline.api.frameworks import CPU, framework_of
-from pipeline.api.multiply import GPU_ALIGNMENT, MOST_PLANS, _Call, _launch, _plan_call
+from pipeline.api.multiply import GPU_ALIGNMENT, MOST_PLANS, Call, launch, plan_call
 
 ACTIVATIONS = {
     None: lambda y: y,
@@ -18,7 +18,7 @@ DTYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
 _TORCH = framework_of(Tensor)
 
 # For operands that the kernels read where they lie: the plan, and the shape of the result.
-_calls: dict[tuple[Any, ...], tuple[_Call, tuple[int, ...]]] = {}
+_calls: dict[tuple[Any, ...], tuple[Call, tuple[int, ...]]] = {}
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
@@ -54,7 +54,7 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | No
     if not (known := _calls.get(as_read)):
         if len(_calls) >= MOST_PLANS:
             _calls.clear()
-        call = _plan_call(_TORCH, arrays, 1, 0, activation, None)
+        call = plan_call(_TORCH, arrays, 1, 0, activation, None)
         _calls[as_read] = known = call, tuple(arrays["out"].shape)
     if addresses[:2] + addresses[3:] == [each.data_ptr() for each in given.values()]:
         _calls[key] = known[0], tuple(out.shape)
@@ -81,11 +81,11 @@ def empty_result(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str
     return x.new_empty((*x.shape[:-1], weight.shape[0]))
 
 
-def _run(call: _Call, addresses: list[int]) -> None:
+def _run(call: Call, addresses: list[int]) -> None:
     if call.ordinal == CPU or call.ordinal == _TORCH.current_ordinal():
-        return _launch(_TORCH, call, addresses)
+        return launch(_TORCH, call, addresses)
     with _TORCH.on_device(call.ordinal):
-        _launch(_TORCH, call, addresses)
+        launch(_TORCH, call, addresses)
 
 
 def _signature(tensor: Tensor) -> tuple[Any, ...]:
