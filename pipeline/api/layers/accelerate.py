@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -136,22 +136,17 @@ def _compared(report: Report, layers: Layers, step: Step) -> Report:
 
 
 def _timed(report: Report, layers: Layers, step: Step, cuda_graphs: bool) -> Report:
-    def fresh_run(is_ours: bool) -> turns.Run:
+    def run_of(is_ours: bool) -> turns.Run:
         if is_ours:
             _applied(report, layers)
         else:
             _restore(layers)
-        return step.fresh()
+        return step.as_graph() if cuda_graphs else step.fresh()
 
-    def turn(is_ours: bool) -> float:
-        return turns.seconds(fresh_run(is_ours))
-
-    if cuda_graphs:
-        graphs = [(run := fresh_run(is_ours), turns.captured(run)) for is_ours in (False, True)]
-        theirs, ours = (partial(turns.seconds, replay) for _, replay in graphs)
-        timing = turns.in_turns(theirs, ours)
-    else:
-        timing = turns.in_turns(partial(turn, False), partial(turn, True))
+    next_run = cache(run_of) if cuda_graphs else run_of  # each side is captured once
+    timing = turns.in_turns(
+        lambda: turns.seconds(next_run(False)), lambda: turns.seconds(next_run(True))
+    )
     report = replace(report, step=timing)
     if not timing.is_faster:
         return _undone(report, layers, "the whole step was not clearly faster", times(timing))

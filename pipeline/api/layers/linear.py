@@ -106,7 +106,7 @@ def autocast(tensor: Tensor) -> Tensor:
     return tensor.to(autocast_dtype(tensor))
 
 
-def activation_gradient(gradient: Tensor, sums: Tensor, activation: str) -> Tensor:
+def _activation_gradient(gradient: Tensor, sums: Tensor, activation: str) -> Tensor:
     if activation == "relu":
         return torch.ops.aten.threshold_backward(gradient, sums, 0)
     return torch.ops.aten.gelu_backward(gradient, sums, approximate="tanh")
@@ -125,7 +125,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     x, weight, bias = ctx.saved_tensors
     if ctx.activation:
-        gradient = activation_gradient(gradient, multiply(x, weight, bias), ctx.activation)
+        gradient = _activation_gradient(gradient, multiply(x, weight, bias), ctx.activation)
     m = math.prod(ctx.x_shape[:-1])
     rows = gradient.reshape(m, gradient.shape[-1])
     of_x = of_weight = of_bias = None

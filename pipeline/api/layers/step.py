@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from pipeline.api.layers.choices import Kind
 from pipeline.api.layers.linear import autocast_dtype, needs_gradient
 from pipeline.api.layers.swap import is_dense, kind_of
-from pipeline.api.layers.turns import Run
+from pipeline.api.layers.turns import Run, captured
 
 
 @dataclasses.dataclass
@@ -51,10 +51,18 @@ class Step:
         self._reset_buffers()
         for parameter in self._parameters:
             parameter.grad = None
+        if self._trains:
+            torch.clear_autocast_cache()  # a real step casts its updated weights anew
         if self._own:
             return self._own
         with _CopyingValues():
             return partial(self._call, *copy.deepcopy(self._arguments))
+
+    def as_graph(self) -> Run:
+        """The replay of a fresh run as a CUDA graph. It keeps alive what the graph touches."""
+        run = self.fresh()
+        replay = captured(run)
+        return partial(lambda _kept: replay(), (run, [each.grad for each in self._parameters]))
 
     def outcome(self) -> Outcome:
         """Of a run with the same random numbers each time, so that dropout drops the same."""

@@ -62,6 +62,7 @@ def captured(run: Run) -> Run:
     with torch.cuda.graph(graph, stream=stream):
         run()
     torch.clear_autocast_cache()
+    graph.replay()  # the first replay also uploads it
     return graph.replay
 
 
