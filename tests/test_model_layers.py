@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import pipeline
 from pipeline.api.keywords import sweep
 from pipeline.errors import UsageError
 from pipeline.planning.cases import CasePlanner
@@ -144,6 +145,8 @@ def test_a_quantised_model_runs_on_its_stored_codes(tmp_path):
     assert [(each.name, each.error) for each in planned.layers] == [(layer, None)]
     codes = files.load_file(planned.inputs)["b"].numpy()
     assert (codes == read(DATA, "gptq_reordered").arrays["b"]).all()
+    rows = pipeline.check("native", hw="cpu", model=folder, tokens=2).records
+    assert {(row.dtype, row.formats["a"]) for row in rows} == {("bf16",) * 2, ("w4a16_zp", "fp16")}
 
 
 def test_gpt_oss_experts_agree_with_transformers(tmp_path):
