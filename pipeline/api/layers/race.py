@@ -18,7 +18,7 @@ from pipeline.api.product import assert_product
 from pipeline.errors import Unsupported
 
 MOST_ROW_COUNTS = 8
-TURN_S, MOST_CALLS = 0.003, 64
+TURN_S, MOST_CALLS = 0.03, 64  # a turn outlasts several of the scheduler's time slices
 JUDGED_LINES = 64
 
 Operands = tuple[Tensor, Tensor | None]  # a weight and its bias
