@@ -17,6 +17,8 @@ MEASURED = (
     "measured_at",
     "time_us",
     "samples_us",
+    "samples_waited",
+    "samples_pace_us",
     "spread",
     "tflops",
     "gbps",

@@ -72,8 +72,10 @@ KERNEL compare(const WordPair* outputs, int64_t slot_bytes, int64_t slots, const
         for (int64_t first = 0; first < slots; first += IN_FLIGHT) {
             WordPair found[IN_FLIGHT];
 #pragma unroll
-            for (int j = 0; j < IN_FLIGHT; ++j)
-                found[j] = first + j < slots ? outputs[(first + j) * pairs + i] : wanted;
+            for (int j = 0; j < IN_FLIGHT; ++j) {
+                found[j] = wanted; /* not ?:, for which clang puts `wanted` in scratch memory */
+                if (first + j < slots) found[j] = outputs[(first + j) * pairs + i];
+            }
 #pragma unroll
             for (int j = 0; j < IN_FLIGHT; ++j)
                 if ((found[j].low ^ wanted.low) | (found[j].high ^ wanted.high))
