@@ -133,6 +133,8 @@ def test_both_doors_give_the_same_verdicts(cli):
         assert own.keys() == other.keys()
         assert [own[field] for field in fields] == [other[field] for field in fields]
     assert pipeline.load(ran.out).rows == ran.rows
+    with pytest.raises(UsageError, match="a command's run"):
+        pipeline.bench(lambda a, b: pytest.fail("it ran"), out=ran.out, **SMALL)
     for file in files[:-1]:
         assert "wrong" in failure(file, dtype="bf16", shape="24x40x200")
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from pipeline.api.kernels import Kernels, named_kernels
 from pipeline.api.keywords import flattened, sweep
-from pipeline.api.results import Results
+from pipeline.api.results import Results, require_room_to_save
 from pipeline.backends.in_memory import Function
 from pipeline.engine.lineup import build_lineup
 from pipeline.engine.preflight import check_device, device_request
@@ -26,7 +26,6 @@ from pipeline.planning.cases import CasePlanner
 from pipeline.planning.jobs import is_stated_by_case, jobs_for
 from pipeline.planning.lineup import NamedKernels
 from pipeline.presets import BuiltInPresets
-from pipeline.records.ownership import require_own_folder
 from pipeline.records.results import Result
 from pipeline.records.runs import Verdicts, now
 from pipeline.records.sweep import Sweep
@@ -84,8 +83,8 @@ def bench(
 
 def _measure(function: str, passed: NamedKernels, keys: dict[str, Any], isolate: bool) -> Results:
     out, started = keys.pop("out", None), now()
-    if out:
-        require_own_folder(Path(out).expanduser())
+    if out:  # now, and not once the results would be lost
+        require_room_to_save(Path(out).expanduser())
     repeated = {k: v for k, v in keys.items() if not is_stated_by_case(k)}
     reproduce = partial(reproduce_call, repeated)
     planner = CasePlanner(BuiltInPresets())

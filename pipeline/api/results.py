@@ -68,10 +68,7 @@ class Results:
         from pipeline.reporting.export import write_all
 
         out, sweep = Path(folder).expanduser(), self._sweep
-        require_own_folder(out)
-        stored = read_manifest(out)
-        if stored and not stored.call:
-            raise UsageError(f"{out} is the folder of a command's run. Choose another.")
+        stored = require_room_to_save(out)
         if stored and stored.id != sweep.id and (out / RESULTS_FILE).exists():
             (out / "earlier").mkdir(exist_ok=True)
             kept = out / "earlier" / f"results-{datetime.now():%Y%m%d-%H%M%S-%f}.jsonl"
@@ -105,6 +102,15 @@ class Results:
         from pipeline.reporting.render.notebook import notebook_html
 
         return notebook_html(summarise(self.records, self._sweep))
+
+
+def require_room_to_save(out: Path) -> Manifest | None:
+    """Returns the manifest of what was saved there before. Raises UsageError."""
+    require_own_folder(out)
+    stored = read_manifest(out)
+    if stored and not stored.call:
+        raise UsageError(f"{out} is the folder of a command's run. Choose another.")
+    return stored
 
 
 def load(folder: str | os.PathLike[str]) -> Results:
