@@ -117,6 +117,8 @@ def _lower_precisions(case: Case, declared: str, likely: list[str]) -> Iterator[
         words = list(dict.fromkeys([*declared.replace(",", " ").split(), *words]))
         value = f"[{','.join(words)}]" if words[1:] else words[0]
         advice = f"It passes with precision={value}. Declare that if the loss is intended."
+        if words[-1] == FLUSHING:  # it leaves subnormals out of the exact sets, so it proves less
+            advice += " It is for taking subnormals as zero, and may hide misreading them."
         yield _Guess(case, " ".join(words), advice)
 
 
