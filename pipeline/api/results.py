@@ -2,15 +2,19 @@
 
 import io
 import os
-import shutil
 from collections.abc import Sequence
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pipeline.errors import UsageError
-from pipeline.records.folder import MANIFEST_FILE, MERGED_FOLDER, read_manifest, write_record
+from pipeline.records.folder import (
+    MANIFEST_FILE,
+    MERGED_FOLDER,
+    read_manifest,
+    set_results_aside,
+    write_record,
+)
 from pipeline.records.ownership import require_own_folder
 from pipeline.records.results import FAILED, RESULTS_FILE, Row, as_json, read_results, write_results
 from pipeline.records.runs import Manifest
@@ -70,9 +74,7 @@ class Results:
         out, sweep = Path(folder).expanduser(), self._sweep
         stored = require_room_to_save(out)
         if stored and stored.id != sweep.id and (out / RESULTS_FILE).exists():
-            (out / "earlier").mkdir(exist_ok=True)
-            kept = out / "earlier" / f"results-{datetime.now():%Y%m%d-%H%M%S-%f}.jsonl"
-            shutil.move(out / RESULTS_FILE, kept)
+            set_results_aside(out)
         manifest = Manifest(
             id=sweep.id,
             created=sweep.created,

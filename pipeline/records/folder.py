@@ -2,8 +2,10 @@
 
 import functools
 import json
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +14,7 @@ from pydantic import TypeAdapter
 from pipeline.errors import UsageError
 from pipeline.files import write_text
 from pipeline.identity import identity, short_hash
-from pipeline.records.results import require_schema
+from pipeline.records.results import RESULTS_FILE, require_schema
 from pipeline.records.runs import Manifest, Run, Verdicts
 from pipeline.settings import Settings
 
@@ -51,6 +53,14 @@ def read_manifest(out: Path) -> Manifest | None:
             "(finished cases are kept), or choose another folder."
         )
     return manifest
+
+
+def set_results_aside(out: Path) -> Path:
+    """Returns where in earlier/ they now lie."""
+    kept = out / "earlier" / f"results-{datetime.now():%Y%m%d-%H%M%S-%f}.jsonl"
+    kept.parent.mkdir(exist_ok=True)
+    shutil.move(out / RESULTS_FILE, kept)
+    return kept
 
 
 def settings_key(settings: Settings) -> str:

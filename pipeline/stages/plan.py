@@ -1,13 +1,18 @@
 """`plan`: write down what is to be measured. It runs nothing."""
 
-import shutil
 import uuid
-from datetime import datetime
 from pathlib import Path
 
 from pipeline.files import write_text
 from pipeline.records.cases import case_fields
-from pipeline.records.folder import CASES_FILE, MANIFEST_FILE, adapter, read_manifest, write_record
+from pipeline.records.folder import (
+    CASES_FILE,
+    MANIFEST_FILE,
+    adapter,
+    read_manifest,
+    set_results_aside,
+    write_record,
+)
 from pipeline.records.results import RESULTS_FILE, CaseRow
 from pipeline.records.runs import Manifest, now
 from pipeline.settings import Job
@@ -25,9 +30,7 @@ def plan(
 ) -> Manifest:
     earlier = read_manifest(out)
     if earlier and _contents(earlier.jobs) - _contents(jobs) and (out / RESULTS_FILE).exists():
-        kept = out / "earlier" / f"results-{datetime.now():%Y%m%d-%H%M%S-%f}.jsonl"
-        kept.parent.mkdir(exist_ok=True)
-        shutil.move(out / RESULTS_FILE, kept)
+        kept = set_results_aside(out)
         _remove_reports(out)
         notes = [*notes, f"This folder held other measurements. They are in earlier/{kept.name}."]
     manifest = Manifest(
