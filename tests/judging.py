@@ -9,9 +9,9 @@ from pipeline.backends.base import Arguments
 from pipeline.backends.python_function import PythonBackend
 from pipeline.backends.views import as_numpy
 from pipeline.numerics.check import check
-from pipeline.numerics.edge_sets import edge_sets
+from pipeline.numerics.edges.reach import Floor, reach_for
+from pipeline.numerics.edges.sets import edge_sets
 from pipeline.numerics.exact_sets import TWIN_SETS, exact_set, room_for, set_names
-from pipeline.numerics.reach import Floor, reach_for
 from pipeline.numerics.reference import cpu_reference
 from pipeline.numerics.storage import POISON, Stored
 from pipeline.numerics.timed_set import timed_set

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import pipeline
-from pipeline.backends import scope
+from pipeline.backends.user_code import scope
 from pipeline.compiler.sources import source_digest
 from pipeline.stages.run import changed_files
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pipeline.backends.in_memory import Function, InMemory
+from pipeline.backends.user_code.in_memory import Function, InMemory
 from pipeline.errors import UsageError
 from pipeline.planning.kernels import name_files
 from pipeline.planning.lineup import NamedKernels

@@ -11,7 +11,7 @@ from typing import Any
 from pipeline.api.kernels import Kernels, named_kernels
 from pipeline.api.keywords import flattened, sweep
 from pipeline.api.results import Results, require_room_to_save
-from pipeline.backends.in_memory import Function
+from pipeline.backends.user_code.in_memory import Function
 from pipeline.engine.lineup import build_lineup
 from pipeline.engine.preflight import check_device, device_request
 from pipeline.engine.process.caller import CallerProcesses

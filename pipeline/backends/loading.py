@@ -23,7 +23,7 @@ from pipeline.backends.plugins import (
     plugin_version,
 )
 from pipeline.backends.python_file import load_python_file
-from pipeline.backends.users_function import UsersBackend, UsersKernel
+from pipeline.backends.user_code.users_function import UsersBackend, UsersKernel
 from pipeline.backends.views import torch_wrapper, usual_wrapper
 from pipeline.compiler.cache import TOOLCHAINS, Built, build_library
 from pipeline.compiler.cuda import preload

@@ -6,7 +6,7 @@ from ctypes import c_double, c_float, c_int64, c_void_p
 from pathlib import Path
 
 from pipeline.backends.base import Arguments, Launch, Plan, declared_precision
-from pipeline.backends.signature import SCALES, Argument, Prototype, parse_signature
+from pipeline.backends.user_code.signature import SCALES, Argument, Prototype, parse_signature
 from pipeline.errors import BuildFailed, KernelError, Unsupported
 from pipeline.formats import FORMATS
 from pipeline.problem import OPERAND_ROLES, Activation, Problem, Role

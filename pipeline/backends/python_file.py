@@ -6,7 +6,7 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
-from pipeline.backends.loaded_files import watcher
+from pipeline.backends.user_code.loaded_files import watcher
 from pipeline.errors import BuildFailed
 from pipeline.identity import short_hash
 

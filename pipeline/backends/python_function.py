@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from pipeline.backends.base import PREPARED_ROLES, Arguments, Launch, Plan
-from pipeline.backends.inspection import parameters_of, takes_any_keyword
-from pipeline.backends.returned import ReturnedResult
+from pipeline.backends.user_code.inspection import parameters_of, takes_any_keyword
+from pipeline.backends.user_code.returned import ReturnedResult
 from pipeline.backends.views import View, Wrap, as_numpy, unpack_4_bits, view_of
 from pipeline.devices.base import Device
 from pipeline.errors import Unsupported, WrongOutput

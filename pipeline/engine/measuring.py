@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pipeline.backends.base import Backend
 from pipeline.backends.loading import BuiltBackend, import_frameworks
-from pipeline.backends.scope import Scope
+from pipeline.backends.user_code.scope import Scope
 from pipeline.devices.base import Launching
 from pipeline.engine.checking.judge import Judge
 from pipeline.engine.checking.limits import impossible_tflops

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pipeline.backends.base import Backend
 from pipeline.backends.loading import BuiltBackend
-from pipeline.backends.scope import Scope
+from pipeline.backends.user_code.scope import Scope
 from pipeline.devices.base import Device
 from pipeline.devices.discovery import DeviceRequest, open_device
 from pipeline.devices.gpu import Gpu

@@ -12,7 +12,7 @@ from pipeline.formats import FORMATS
 from pipeline.numerics import bounds
 from pipeline.numerics.bounds import Expected
 from pipeline.numerics.codec import encode, half_gap, round_to
-from pipeline.numerics.edge_hints import edge_hint
+from pipeline.numerics.edges.hints import edge_hint
 from pipeline.numerics.error_count import ErrorCount
 from pipeline.numerics.float_mode import default_float_mode
 from pipeline.numerics.input_set import TIMED, InputSet, Products, sides

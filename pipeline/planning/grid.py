@@ -6,8 +6,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.backends.inspection import parameters_of, takes_any_keyword
 from pipeline.backends.python_function import SCALAR_KEYWORDS, TENSOR_KEYWORDS
+from pipeline.backends.user_code.inspection import parameters_of, takes_any_keyword
 from pipeline.errors import UsageError
 from pipeline.settings import BackendSpec, Scalar, Target, grid_suffix
 

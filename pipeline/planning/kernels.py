@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.backends.in_memory import InMemory
-from pipeline.backends.signature import AS_LINEAR, parse_signature
+from pipeline.backends.user_code.in_memory import InMemory
+from pipeline.backends.user_code.signature import AS_LINEAR, parse_signature
 from pipeline.errors import UsageError
 from pipeline.planning.options import Options
 from pipeline.problem import Precision

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any
 
-from pipeline.backends.in_memory import InMemory
 from pipeline.backends.plugins import installed_plugins
+from pipeline.backends.user_code.in_memory import InMemory
 from pipeline.errors import UsageError
 from pipeline.planning.grid import expand_grid
 from pipeline.planning.kernels import ANY_DEVICE, name_files, users_specs

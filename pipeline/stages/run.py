@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterable
 from dataclasses import replace
 
-from pipeline.backends.loaded_files import file_state
+from pipeline.backends.user_code.loaded_files import file_state
 from pipeline.engine.lineup import Lineup
 from pipeline.engine.process.supervisor import Worker
 from pipeline.engine.running import run_task

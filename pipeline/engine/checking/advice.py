@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from pipeline.backends.loading import BuiltBackend
-from pipeline.backends.signature import AS_LINEAR
+from pipeline.backends.user_code.signature import AS_LINEAR
 from pipeline.engine.checking.judge import OUTLIVED, Judge
 from pipeline.engine.checking.screening import faults
 from pipeline.engine.execution.blame import Retired, attempt

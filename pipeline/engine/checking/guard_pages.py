@@ -20,7 +20,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.backends.base import Launch
-from pipeline.backends.users_function import UsersBackend
+from pipeline.backends.user_code.users_function import UsersBackend
 from pipeline.devices.base import ALIGNMENT
 from pipeline.engine.execution.contender import Contender
 from pipeline.errors import Unsupported

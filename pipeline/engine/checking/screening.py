@@ -14,10 +14,10 @@ from pipeline.engine.execution.contender import Contender
 from pipeline.engine.execution.disguise import varies_product
 from pipeline.errors import Unsupported
 from pipeline.formats import FORMATS
-from pipeline.numerics.edge_sets import edge_sets
+from pipeline.numerics.edges.reach import Floor, Reach, reach_for
+from pipeline.numerics.edges.sets import edge_sets
 from pipeline.numerics.exact_sets import TWIN_SETS, exact_set, room_for, set_names
 from pipeline.numerics.input_set import InputSet
-from pipeline.numerics.reach import Floor, Reach, reach_for
 from pipeline.problem import Case
 from pipeline.records.results import Candidate
 from pipeline.records.runs import Finding

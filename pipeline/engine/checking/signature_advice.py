@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pipeline.backends.loading import BuiltBackend
 from pipeline.backends.plain_function import meant_function, read_prototypes
-from pipeline.backends.signature import parse_signature
+from pipeline.backends.user_code.signature import parse_signature
 
 
 @dataclass(frozen=True)

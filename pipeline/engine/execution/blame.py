@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pipeline.backends.base import PlanAgain
-from pipeline.backends.loaded_files import is_users_code
 from pipeline.backends.python_file import user_traceback
+from pipeline.backends.user_code.loaded_files import is_users_code
 from pipeline.engine.machine import as_full_disk, machine_fault, may_be_machines
 from pipeline.engine.process.activity import ActivityBoard
 from pipeline.errors import BuildFailed, KernelError, MachineFault, Unsupported, WrongOutput

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipeline.backends.base import Arguments, Backend
 from pipeline.backends.loading import BuiltBackend
-from pipeline.backends.scope import Scope
+from pipeline.backends.user_code.scope import Scope
 from pipeline.devices.base import Device
 from pipeline.devices.discovery import DeviceRequest, open_device
 from pipeline.engine.process.worker import die_with_parent

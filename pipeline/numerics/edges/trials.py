@@ -13,7 +13,7 @@ import numpy as np
 
 from pipeline.formats import FORMATS, Format
 from pipeline.numerics.codec import round_to, value_table
-from pipeline.numerics.reach import SMOOTH_EXPONENT, Reach
+from pipeline.numerics.edges.reach import SMOOTH_EXPONENT, Reach
 from pipeline.problem import Activation
 
 ONE = np.ones(1)

@@ -6,10 +6,10 @@ import numpy as np
 
 from pipeline.formats import FORMATS
 from pipeline.numerics.codec import code_type, encode
+from pipeline.numerics.edges.reach import Reach
+from pipeline.numerics.edges.trials import addend_values
 from pipeline.numerics.input_set import InputSet, Products, Side, group_offsets, sides
-from pipeline.numerics.reach import Reach
 from pipeline.numerics.storage import Stored
-from pipeline.numerics.trials import addend_values
 from pipeline.problem import Activation, Problem, Role
 
 

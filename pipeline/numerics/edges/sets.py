@@ -14,11 +14,11 @@ from functools import partial
 import numpy as np
 
 from pipeline.formats import FORMATS
+from pipeline.numerics.edges.reach import Reach
+from pipeline.numerics.edges.sparse_set import Window, sparse_set
+from pipeline.numerics.edges.trials import Trial, element_trials, scale_trials
 from pipeline.numerics.float_mode import default_float_mode
 from pipeline.numerics.input_set import InputSet, sides
-from pipeline.numerics.reach import Reach
-from pipeline.numerics.sparse_set import Window, sparse_set
-from pipeline.numerics.trials import Trial, element_trials, scale_trials
 from pipeline.problem import Case, Problem
 from pipeline.problem.tensors import ceil_div
 

@@ -10,7 +10,7 @@ from importlib.util import cache_from_source
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from pipeline.backends.loaded_files import LoadedFiles, asker, file_state, is_users_code
+from pipeline.backends.user_code.loaded_files import LoadedFiles, asker, file_state, is_users_code
 
 # By module, the files of all that kernels have imported. A second kernel gets a module that is
 # shared without an import that we could see.

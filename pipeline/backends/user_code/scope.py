@@ -18,9 +18,14 @@ from typing import Any
 import psutil
 
 from pipeline.backends.base import Backend
-from pipeline.backends.imports import NotingFinder, imported_files
-from pipeline.backends.loaded_files import Listener, LoadedFiles, is_installed, is_users_code
 from pipeline.backends.loading import BuiltBackend, load
+from pipeline.backends.user_code.imports import NotingFinder, imported_files
+from pipeline.backends.user_code.loaded_files import (
+    Listener,
+    LoadedFiles,
+    is_installed,
+    is_users_code,
+)
 from pipeline.compiler.sources import SETTLED_S
 from pipeline.devices.base import Device
 

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.backends import inspection
 from pipeline.backends.base import (
     Arguments,
     Launch,
@@ -23,10 +22,11 @@ from pipeline.backends.base import (
     ReturningLaunch,
     declared_precision,
 )
-from pipeline.backends.in_memory import Function
 from pipeline.backends.python_function import SCALAR_KEYWORDS, TENSOR_KEYWORDS, PythonBackend
-from pipeline.backends.returned import NothingReturned
-from pipeline.backends.signature import AS_LINEAR
+from pipeline.backends.user_code import inspection
+from pipeline.backends.user_code.in_memory import Function
+from pipeline.backends.user_code.returned import NothingReturned
+from pipeline.backends.user_code.signature import AS_LINEAR
 from pipeline.backends.views import as_numpy, torch_wrapper, usual_wrapper
 from pipeline.devices.base import Device
 from pipeline.errors import BuildFailed, Unsupported, WrongOutput

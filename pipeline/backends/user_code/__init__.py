@@ -1,0 +1,1 @@
+"""Loading, inspecting and calling the kernels that users write."""
