@@ -44,7 +44,7 @@ enum gemm_role {
     GEMM_A = 0,              /* [M, K] */
     GEMM_B = 1,              /* [K, N] */
     GEMM_C = 2,              /* [M, N]; absent when beta is 0 */
-    GEMM_D = 3,              /* [M, N], output */
+    GEMM_D = 3,              /* [M, N], output; [M, N / 2] with GEMM_SWIGLU */
     GEMM_SCALE_A = 4,        /* [ceil(M / block_rows), ceil(K / block_cols)] */
     GEMM_SCALE_B = 5,        /* [ceil(K / block_rows), ceil(N / block_cols)] */
     GEMM_TENSOR_SCALE_A = 6, /* one fp32 for all of A, on top of any GEMM_SCALE_A */
@@ -61,13 +61,19 @@ enum gemm_role {
                                 k / block_rows. It holds those same numbers in another order */
 };
 
-/* GELU is the tanh form. The derivatives multiply the result by f'(GEMM_AUX_IN). */
+/* GELU is the tanh form. The derivatives multiply the result by f'(GEMM_AUX_IN).
+ * GEMM_SWIGLU halves the width. With x as any other activation would get it, and N even,
+ *
+ *     D[i, j] = silu(x[i, j]) * x[i, j + N / 2]        silu(g) = g / (1 + exp(-g))
+ *
+ * It is given only to a library that asks for it with gemm_knows_activation. */
 enum gemm_activation {
     GEMM_IDENTITY = 0,
     GEMM_RELU = 1,
     GEMM_GELU = 2,
     GEMM_DRELU = 3,
-    GEMM_DGELU = 4
+    GEMM_DGELU = 4,
+    GEMM_SWIGLU = 5
 };
 
 /* Element (b, r, c) is at offset b * batch_stride + r * row_stride + c * col_stride, counted in
@@ -104,7 +110,7 @@ typedef struct {
     int32_t input_bits;       /* operands are rounded to this significand; 0 for not at all */
     int32_t partial_bits;     /* split-K partial sums are rounded to this; 0 for not at all */
     int32_t partials;         /* how many such partial sums there are */
-    int32_t tanh_bits;        /* GELU's tanh is off by at most 2^-this: 20; 10 for tanh.approx */
+    int32_t tanh_bits;        /* GELU's or silu's tanh is off by 2^-this: 20; 10 for tanh.approx */
     int32_t epilogue_bits;    /* the sum is rounded to this before the epilogue; 0 for not at all */
     int32_t unused;           /* a library built before the next fields has padding here */
     int32_t flush_inputs;     /* 1 if subnormal inputs may be read as zero */
@@ -174,6 +180,10 @@ int gemm_plan(const gemm_problem* problem, const char* options, const char* vari
 int gemm_launch(void* plan, const gemm_arguments* arguments, gemm_text reply);
 
 void gemm_destroy(void* plan);
+
+/* Optional. Returns 1 for each activation after GEMM_DGELU that the library was written for. It is
+ * never shown a problem with any other of those, whose D it might overrun. */
+int gemm_knows_activation(int activation);
 
 /* Optional, both or neither: an untimed step that packs weights or lays out scales, once for many
  * launches. It sees only B, the bias, the scales and what goes with them,

@@ -77,7 +77,7 @@ def test_groups_with_empty_experts(cli):
 
 def test_every_epilogue_passes_when_right(cli):
     epilogues = f"epilogue={','.join(EPILOGUES)}"
-    options = ("dtype=fp32,fp16", "shape=21x37x200", "alpha=0.3", "beta=-1", "batch=2")
+    options = ("dtype=fp32,fp16", "shape=21x38x200", "alpha=0.3", "beta=-1", "batch=2")
     ran = cli("-m", *CPU, "backend=numpy", epilogues, *options)
     assert (not_ok(ran), len(ran.rows)) == ([], 2 * len(EPILOGUES))
 

@@ -23,7 +23,8 @@ def whole_gemm(multiply: Multiply) -> Callable[..., None]:
         wide = np.float32 if problem.accumulator.startswith("fp32") else np.float64
         a = _widen(a, wide, problem, Role.SCALE_A, given)
         b = _widen(b, wide, problem, Role.SCALE_B, given)
-        x = d if d.dtype == wide else np.empty(d.shape, wide)
+        shape = (*d.shape[:-1], problem.n)
+        x = d if (d.dtype, d.shape) == (wide, shape) else np.empty(shape, wide)
         if problem.groups:
             for weights, (first, last) in zip(b, pairwise(given["group_offsets"]), strict=True):
                 multiply(a[first:last], weights, x[first:last])
@@ -35,6 +36,8 @@ def whole_gemm(multiply: Multiply) -> Callable[..., None]:
             x += problem.beta * given["c"].astype(wide)
         if "bias" in given:
             x += given["bias"].astype(wide)
+        if given.get("activation") == "swiglu":
+            x = _swiglu(x, d if d.dtype == wide else np.empty_like(d, wide))
         _activate(x, given)
         for name, terms, axis in (("sum_d", x, -2), ("sum_a", a, -1), ("sum_b", b, -2)):
             if name in given:
@@ -84,6 +87,16 @@ def _activate(x: np.ndarray, given: dict[str, Any]) -> None:
         z = given["aux_in"].astype(x.dtype)
         t = np.tanh(GELU_SLOPE * (z + GELU_CUBIC * z * z * z))
         x *= 0.5 + 0.5 * t + 0.5 * z * (1 - t * t) * GELU_SLOPE * (1 + 3 * GELU_CUBIC * z * z)
+
+
+def _swiglu(x: np.ndarray, out: np.ndarray) -> np.ndarray:
+    gate, up = np.split(x, 2, axis=-1)
+    with np.errstate(over="ignore"):
+        np.exp(np.negative(gate, out=out), out=out)
+    out += 1
+    np.divide(gate, out, out=out)
+    out *= up
+    return out
 
 
 def _store(target: np.ndarray, values: np.ndarray) -> None:

@@ -5,7 +5,7 @@ from typing import Any, get_args
 from pipeline.api.frameworks import Framework, framework_of
 from pipeline.errors import UsageError
 from pipeline.formats import FORMATS
-from pipeline.problem import Dtype, Problem, Request, Role, make_problem
+from pipeline.problem import EPILOGUES, Activation, Dtype, Problem, Request, Role, make_problem
 from pipeline.problem.dtypes import OutputFormat
 
 FORMAT_NAMED = {
@@ -38,7 +38,13 @@ def usual_output(a: Any) -> str:
     return "bfloat16" if is_fp8 else "int32" if format == "int8" else FORMATS[format].numpy_name
 
 
-def output_shape(a: Any, b: Any) -> tuple[int, ...]:
+def activation_named(activation: str | None) -> Activation:
+    if activation not in (None, "relu", "gelu", "swiglu"):
+        raise ValueError(f'activation is "relu", "gelu", "swiglu" or None, not {activation!r}')
+    return EPILOGUES[activation or "none"].activation
+
+
+def output_shape(a: Any, b: Any, activation: str | None = None) -> tuple[int, ...]:
     left, right = tuple(a.shape), tuple(b.shape)
     alike = len(left) == len(right) in (2, 3) and left[:-2] == right[:-2]
     if not (alike and left[-1] == right[-2]):
@@ -47,7 +53,7 @@ def output_shape(a: Any, b: Any) -> tuple[int, ...]:
         )
     if 0 in left + right:
         raise ValueError(f"gemm takes no empty arrays, and got {left} and {right}")
-    return (*left[:-1], right[-1])
+    return (*left[:-1], activation_named(activation).output_columns(right[-1]))
 
 
 def problem_of(
@@ -62,11 +68,10 @@ def problem_of(
     *batch, m, n = shape = output_shape(a, b)
     if bool(beta) != ("c" in arrays):
         raise ValueError("c and a beta other than 0 go together")
-    for name in arrays.keys() & {"out", "c"}:
-        if tuple(arrays[name].shape) != shape:
-            raise ValueError(f"{name} is {tuple(arrays[name].shape)}, but the product is {shape}")
-    if activation not in (None, "relu", "gelu"):
-        raise ValueError(f'activation is "relu", "gelu" or None, not {activation!r}')
+    for name, wanted in (("out", output_shape(a, b, activation)), ("c", shape)):
+        if name in arrays and tuple(arrays[name].shape) != wanted:
+            what = "the product" if wanted == shape else "swiglu's result"
+            raise ValueError(f"{name} is {tuple(arrays[name].shape)}, but {what} is {wanted}")
     if len({framework.ordinal(array) for array in arrays.values()}) > 1:
         raise ValueError("the arrays are on different devices")
 

@@ -115,7 +115,7 @@ def gemm(
             stacklevel=2,
         )
     if is_new := out is None:
-        shape, dtype = call.output if call else _output_for(framework, a, b)
+        shape, dtype = call.output if call else _output_for(framework, a, b, activation)
         arrays.insert(2, out := framework.empty(shape, dtype, a))
     if call is None:
         named = _named(a, b, out, c, bias, scale_a, scale_b)
@@ -174,8 +174,10 @@ def launch(framework: Framework, call: Call, addresses: list[int]) -> None:
         call.scratch.give_back(owner)
 
 
-def _output_for(framework: Framework, a: Any, b: Any) -> tuple[tuple[int, ...], Any]:
-    return output_shape(a, b), framework.dtype_named(usual_output(a))
+def _output_for(
+    framework: Framework, a: Any, b: Any, activation: str | None
+) -> tuple[tuple[int, ...], Any]:
+    return output_shape(a, b, activation), framework.dtype_named(usual_output(a))
 
 
 def plan_call(

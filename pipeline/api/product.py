@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.api.describe import activation_named
 from pipeline.api.keywords import dtype_name
 from pipeline.errors import UsageError
 from pipeline.formats import FORMATS
@@ -46,7 +47,7 @@ def assert_product(
     given = {"a": a, "b": b, "d": d} | {k: v for k, v in tensors.items() if v is not None}
     arrays = {name: _on_host(array) for name, array in given.items()}
     output = arrays.pop("d")
-    if output.shape != (shape := _product_shape(arrays["a"].shape, arrays["b"].shape)):
+    if output.shape != (shape := _product_shape(arrays["a"].shape, arrays["b"].shape, activation)):
         raise AssertionError(f"d has shape {output.shape}, and the product has {shape}")
     if not output.size:
         return
@@ -85,10 +86,15 @@ def _widened(array: np.ndarray) -> np.ndarray:
     return array.astype(np.float32) if array.itemsize < 4 and array.dtype.kind != "u" else array
 
 
-def _product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+def _product_shape(
+    a: tuple[int, ...], b: tuple[int, ...], activation: str | None
+) -> tuple[int, ...]:
     if not (a and b and a[-1] == b[-min(len(b), 2)]):
         raise ValueError(f"a is {a} and b is {b}, but they must be [M,K] and [K,N]")
-    return (*np.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+    if activation == "swiglu" and (len(b) < 2 or b[-1] % 2):
+        raise ValueError(f"b is {b}, but swiglu needs an even N: the gate's columns and then up's")
+    width = activation_named(activation).output_columns(b[-1])
+    return (*np.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *([width] if len(b) > 1 else []))
 
 
 def _case(
@@ -104,8 +110,6 @@ def _case(
         raise TypeError(f"assert_product takes no keyword {min(unknown)}")
     if bool(beta) != ("c" in arrays):
         raise ValueError("c and a beta other than 0 go together")
-    if activation not in (None, "relu", "gelu"):
-        raise ValueError(f'activation is "relu", "gelu" or None, not {activation!r}')
     a, b = np.atleast_2d(arrays["a"]), arrays["b"]
     b = b[:, None] if b.ndim == 1 else b
     if b.ndim == 2:
@@ -115,7 +119,8 @@ def _case(
     (batch, m, k), n = a.shape, b.shape[-1]
     arrays = arrays | {"a": a, "b": b}
     if beta:
-        arrays["c"] = np.broadcast_to(arrays["c"], output.shape).reshape(batch, m, n)
+        shape = (*output.shape[:-1], n) if activation == "swiglu" else output.shape
+        arrays["c"] = np.broadcast_to(arrays["c"], shape).reshape(batch, m, n)
 
     fields: dict[str, Any] = {"name": "", "d": _format("d", output, OUTPUT_FORMATS)}
     if dtype:

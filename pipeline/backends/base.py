@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from pipeline.errors import BuildFailed
-from pipeline.problem import Precision, Problem, Role
+from pipeline.errors import BuildFailed, Unsupported
+from pipeline.problem import Activation, Precision, Problem, Role
 
 Launch = Callable[[], object]
 
@@ -15,6 +15,9 @@ PREPARED_ROLES = (
     *(Role.B, Role.BIAS, Role.ZERO_B, Role.SCALE_INDEX),
     *(Role.SCALE_A, Role.SCALE_B, Role.TENSOR_SCALE_A, Role.TENSOR_SCALE_B),
 )
+
+# Any backend may be asked for these. The others change D's shape, so it must know of them.
+SHAPE_KEEPING_ACTIVATIONS = frozenset(each for each in Activation if each <= Activation.DGELU)
 
 
 class ReturningLaunch(ABC):
@@ -75,7 +78,8 @@ class Backend(Protocol):
     `load(device, options)`.
 
     One that compiles on demand may add `compile_variants(problem, variants)`, which the tuner
-    calls first, so that they can be built side by side.
+    calls first, so that they can be built side by side. One that was written for SwiGLU,
+    whose D is half as wide as B, says so with `activations`, the set of those that it may be shown.
     """
 
     version: str  # of the library behind it, if any
@@ -85,6 +89,15 @@ class Backend(Protocol):
         """The best guess first."""
 
     def plan(self, problem: Problem, variant: str) -> Plan: ...
+
+
+def require_known_activation(backend: object, problem: Problem) -> None:
+    """A kernel that takes D for N columns wide would write far past its end."""
+    if problem.activation not in getattr(backend, "activations", SHAPE_KEEPING_ACTIVATIONS):
+        raise Unsupported(
+            f"it does not say that it has {problem.activation.name.lower()}, whose D is half as "
+            "wide as B: docs/reference/kernels.md shows how a kernel says so"
+        )
 
 
 def declared_precision(declaration: str) -> Callable[[Problem], Precision]:

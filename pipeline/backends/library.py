@@ -8,9 +8,16 @@ from dataclasses import asdict, fields
 
 from pipeline.backends import abi
 from pipeline.backends.abi import CPlanned, CPrecision, CText
-from pipeline.backends.base import Arguments, Launch, Plan, TileLog
+from pipeline.backends.base import (
+    SHAPE_KEEPING_ACTIVATIONS,
+    Arguments,
+    Launch,
+    Plan,
+    TileLog,
+    require_known_activation,
+)
 from pipeline.errors import BuildFailed, KernelError, Unsupported
-from pipeline.problem import Precision, Problem
+from pipeline.problem import Activation, Precision, Problem
 
 REQUIRED = ("gemm_variants", "gemm_plan", "gemm_launch", "gemm_destroy")
 VARIANTS_BYTES = 4 << 20
@@ -21,6 +28,11 @@ def require_ok(status: int, reply: CText) -> None:
     if status != abi.OK:
         kind = Unsupported if status == abi.UNSUPPORTED else KernelError
         raise kind(reply.read() or f"returned status {status}")
+
+
+def known_activations(library: ctypes.CDLL) -> frozenset[Activation]:
+    knows = getattr(library, "gemm_knows_activation", lambda activation: 0)
+    return SHAPE_KEEPING_ACTIVATIONS | {each for each in Activation if knows(int(each))}
 
 
 class LibraryPlan:
@@ -89,7 +101,7 @@ class LibraryBackend:
             raise BuildFailed(
                 "it must export both gemm_prepare and gemm_prepared_bytes, or neither"
             )
-        self._library = library
+        self._library, self.activations = library, known_activations(library)
         self._options = "".join(
             f"{key}={int(value) if isinstance(value, bool) else value}\n"
             for key, value in options.items()
@@ -102,12 +114,14 @@ class LibraryBackend:
         self.version = reply.read()
 
     def variants(self, problem: Problem) -> list[str]:
+        require_known_activation(self, problem)
         struct, reply = abi.c_problem(problem), self._listing
         reply.text[0] = b"\0"
         require_ok(self._library.gemm_variants(byref(struct), self._options, reply), reply)
         return reply.read().splitlines()
 
     def own_plan(self, problem: Problem, variant: str) -> LibraryPlan:
+        require_known_activation(self, problem)
         return LibraryPlan(self._library, problem, self._options, variant)
 
     def plan(self, problem: Problem, variant: str) -> Plan:

@@ -9,6 +9,7 @@ from ctypes import byref
 
 from pipeline.backends import abi
 from pipeline.backends.abi import CText
+from pipeline.backends.base import require_known_activation
 from pipeline.backends.library import LibraryBackend, LibraryPlan, require_ok
 from pipeline.compiler.cache import Built, build_code_object
 from pipeline.errors import Unsupported
@@ -33,6 +34,7 @@ class OnDemandBackend(LibraryBackend):
         self._arch, self._flags = arch, flags
 
     def missing_sources(self, problem: Problem, variant: str) -> list[str]:
+        require_known_activation(self, problem)
         struct, reply = abi.c_problem(problem), CText.empty(SOURCES_BYTES)
         arguments = (byref(struct), self._options, variant.encode(), reply)
         require_ok(self._library.gemm_missing_sources(*arguments), reply)

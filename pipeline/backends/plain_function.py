@@ -5,7 +5,14 @@ from collections.abc import Callable, Collection
 from ctypes import c_double, c_float, c_int64, c_void_p
 from pathlib import Path
 
-from pipeline.backends.base import Arguments, Launch, Plan, declared_precision
+from pipeline.backends.base import (
+    Arguments,
+    Launch,
+    Plan,
+    declared_precision,
+    require_known_activation,
+)
+from pipeline.backends.library import known_activations
 from pipeline.backends.user_code.signature import SCALES, Argument, Prototype, parse_signature
 from pipeline.errors import BuildFailed, KernelError, Unsupported
 from pipeline.formats import FORMATS
@@ -49,6 +56,7 @@ class PlainFunctionBackend:
 
     def __init__(self, library: ctypes.CDLL, target: Target) -> None:
         self._library, self._target = library, target
+        self.activations = known_activations(library)
         self._arguments = parse_signature(target.signature)
         self._words = [each.word for each in self._arguments]
         self._precision = declared_precision(self._text("gemm_declared_precision"))
@@ -81,11 +89,12 @@ class PlainFunctionBackend:
         return str((function() or b"").decode())
 
     def variants(self, problem: Problem) -> list[str]:
+        require_known_activation(self, problem)
         tensors, words = problem.tensors, self._words
         known = (*OPERAND_ROLES, Role.C) if "beta" in words else OPERAND_ROLES
         lacks = {role.key: role not in known and role.key not in words for role in tensors} | {
             "alpha": problem.alpha != 1 and "alpha" not in words,
-            "an activation": problem.activation is not Activation.IDENTITY,
+            "an activation": problem.activation not in (Activation.IDENTITY, Activation.SWIGLU),
             "padding": any(
                 tensors[r].is_padded and f"ld{r.key}" not in words for r in OPERAND_ROLES
             ),
@@ -98,6 +107,8 @@ class PlainFunctionBackend:
             )
         if problem.beta and problem.c.format != problem.d.format:
             raise Unsupported("it adds to D in place, so C must have D's format")
+        if problem.beta and problem.activation is Activation.SWIGLU:
+            raise Unsupported("it adds to D in place, and with swiglu C is twice as wide")
         formats = {problem.a.format, problem.b.format, problem.d.format}
         fitting = [
             name for name in self._functions if formats <= {*CBLAS_FORMATS.get(name, formats)}

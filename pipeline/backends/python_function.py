@@ -42,6 +42,7 @@ class PythonBackend:
     returns_on: Device | None = None  # set for a function that returns its result
     keywords: Mapping[str, object] = field(default_factory=dict)  # given to every call
     transposes_b: bool = False  # B and its scales come as [N,K]
+    activations = frozenset(Activation)  # its arrays carry their shapes
 
     def variants(self, problem: Problem) -> list[str]:
         self._scalars(problem, ONLY_VARIANT)

@@ -14,7 +14,7 @@ from pipeline.numerics.input_set import InputSet, sides
 from pipeline.problem import Activation, Precision, Problem, Role
 
 GELU_SLOPE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
-STEEPEST_GELU = 1.13
+STEEPEST_GELU, STEEPEST_SILU = 1.13, 1.1
 
 
 @dataclass(frozen=True)
@@ -125,6 +125,8 @@ def after_activation(
     if activation is Activation.GELU:
         y = x / 2 * (1 + _gelu_tanh(x))
         return Expected(y, STEEPEST_GELU * slack + np.abs(x) * (tanh_error / 2 + 4 * unit))
+    if activation is Activation.SWIGLU:
+        return _swiglu(before, precision, unit)
 
     saved = inputs.stored[Role.AUX_IN].values(*at)
     if activation is Activation.DRELU:
@@ -134,6 +136,32 @@ def after_activation(
     slope = (1 + tanh) / 2 + steepness * (1 - tanh * tanh) / 2
     slope_error = (tanh_error + 4 * unit) * (1 + np.abs(steepness))
     return Expected(x * slope, np.abs(slope) * slack + np.abs(x) * slope_error)
+
+
+def _swiglu(before: Expected, precision: Precision, unit: float) -> Expected:
+    # An unfused kernel that keeps its steps in fp16 meets that format's subnormals.
+    fp16 = FORMATS["fp16"]
+    lost = (
+        2.0 ** (fp16.min_exponent - fp16.precision)
+        if precision.epilogue_bits == fp16.precision
+        else 0.0
+    )
+    gate, up = np.split(before.value, 2, axis=-1)
+    slacks = np.broadcast_to(before.slack + lost, before.value.shape)
+    gate_slack, up_slack = np.split(slacks, 2, axis=-1)
+    silu, size = gate * sigmoid(gate), np.abs(gate) + gate_slack
+    silu_slack = size * (2.0**-precision.tanh_bits / 2 + 4 * unit) + lost
+    if gate_slack.any():
+        slope = np.minimum(STEEPEST_SILU, sigmoid(gate + gate_slack) * (1 + size))
+        silu_slack += slope * gate_slack
+    if precision.epilogue_bits:
+        silu_slack += 2.0**-precision.epilogue_bits * (np.abs(silu) + silu_slack)
+    return Expected(silu * up, silu_slack * (np.abs(up) + up_slack) + np.abs(silu) * up_slack)
+
+
+def sigmoid(x: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def _gelu_tanh(x: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from pipeline.numerics.codec import encode
 from pipeline.numerics.input_set import InputSet, Side, group_offsets, sides
 from pipeline.numerics.quantize import Quantised, spread, with_zero_points
 from pipeline.numerics.storage import Stored, negate_columns
-from pipeline.problem import Case, Precision, Problem, Role, Tensor
+from pipeline.problem import Activation, Case, Precision, Problem, Role, Tensor
 from pipeline.problem.tensors import ceil_div
 
 BASIC_SETS = ("signs", "heavy", "single")
@@ -27,6 +27,7 @@ TWIN_SETS = ("twin_a", "twin_b")
 
 E2M1_IN_HALVES = np.array([1, 2, 3, 4, 6, 8, 12], np.float32)
 SCALE_RANGE = 4  # block scales are 1, 2 or 4
+BENDING_GATE = 32  # sums that are scaled to fit this lie mostly where silu is far from ReLU
 STRASSEN_GROWTH = 10  # of the largest intermediate sum, with each level
 
 
@@ -91,12 +92,14 @@ def exact_set(name: str, case: Case, room: Room) -> InputSet:
     seed = [case.seed, (BASIC_SETS + SPREAD_SETS).index(name), 0xE]
     recipe = _recipe(name, problem, room)
     scaled = SCALE_RANGE ** sum(bool(side.scaling.format) for side in sides(problem))
-    shifts = _shifts(problem, recipe.peak * scaled)
+    shifts = _shifts(problem, recipe.peak * scaled, _largest_sum(name, problem))
     stored = group_offsets(problem)
     for side, shift in zip(sides(problem), shifts, strict=True):
         stored |= _operand(name, recipe, side, shift, seed, room)
     # One product already fills the accumulator in `single`, so nothing is added to it.
     largest = 0 if name == "single" else min(room.total * scaled // 2, 100)
+    if problem.activation is Activation.SWIGLU:  # or the addends would take the gates off the bend
+        largest = min(largest, math.ceil(recipe.peak * scaled / 4))
     unit = _power_of_two(problem.alpha) * 2.0 ** -sum(shifts)
     others, representable = _other_inputs(problem, seed, largest, unit)
     powers = all(abs(each) in (0, _power_of_two(each)) for each in (problem.alpha, problem.beta))
@@ -160,9 +163,16 @@ def _recipe(name: str, problem: Problem, room: Room) -> _Recipe:
     )
 
 
-def _shifts(problem: Problem, peak: float) -> list[int]:
-    """Powers of two to take off A and B, so that the sums fit a narrow output."""
+def _largest_sum(name: str, problem: Problem) -> float:
+    """That the output can show. SwiGLU multiplies two of them."""
     largest = FORMATS[problem.d.format].largest
+    if problem.activation is not Activation.SWIGLU:
+        return largest
+    return min(math.sqrt(largest), BENDING_GATE if name == "signs" else math.inf)
+
+
+def _shifts(problem: Problem, peak: float, largest: float) -> list[int]:
+    """Powers of two to take off A and B, so that the sums stay well under `largest`."""
     needed = math.ceil(math.log2(2 * peak * _power_of_two(problem.alpha) / largest))
     needed = 0 if problem.accumulator == "int32" else max(0, needed)
     holders = [

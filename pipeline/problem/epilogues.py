@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
-from pipeline.problem.tensors import Role
+from pipeline.problem.tensors import Role, ceil_div
 
 
 class Activation(IntEnum):
@@ -14,6 +14,20 @@ class Activation(IntEnum):
     GELU = 2
     DRELU = 3
     DGELU = 4
+    SWIGLU = 5
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether it holds an exponential, and so has no exact result."""
+        return self in (Activation.GELU, Activation.DGELU, Activation.SWIGLU)
+
+    @property
+    def hides_negatives(self) -> bool:
+        return self in (Activation.RELU, Activation.GELU, Activation.SWIGLU)
+
+    def output_columns(self, n: int) -> int:
+        """Of D, where B has `n`. SwiGLU makes one from a gate's column and an up's."""
+        return ceil_div(n, 2) if self is Activation.SWIGLU else n
 
 
 @dataclass(frozen=True)
@@ -29,6 +43,8 @@ EPILOGUES = {
     "gelu": Epilogue(Activation.GELU),
     "bias_relu": Epilogue(Activation.RELU, (Role.BIAS,)),
     "bias_gelu": Epilogue(Activation.GELU, (Role.BIAS,)),
+    "swiglu": Epilogue(Activation.SWIGLU),
+    "bias_swiglu": Epilogue(Activation.SWIGLU, (Role.BIAS,)),
     "relu_aux": Epilogue(Activation.RELU, (Role.AUX_OUT,)),
     "gelu_aux": Epilogue(Activation.GELU, (Role.AUX_OUT,)),
     "bias_relu_aux": Epilogue(Activation.RELU, (Role.BIAS, Role.AUX_OUT)),

@@ -29,7 +29,10 @@ class Operand:
 
 @dataclass(frozen=True)
 class Problem:
-    """D[M,N] = activation(alpha·A[M,K]·B[K,N] + beta·C + bias). Build one with `make_problem`."""
+    """D[M,N] = activation(alpha·A[M,K]·B[K,N] + beta·C + bias). Build one with `make_problem`.
+
+    With SwiGLU the first N/2 columns are the gate and the others are up, and D has N/2.
+    """
 
     dtype: str  # the preset's name; the operands hold the formats
     m: int
@@ -54,6 +57,10 @@ class Problem:
     @property
     def activation(self) -> Activation:
         return EPILOGUES[self.epilogue].activation
+
+    @property
+    def output_columns(self) -> int:
+        return self.activation.output_columns(self.n)
 
     @property
     def has_integer_weights(self) -> bool:
@@ -99,7 +106,7 @@ class Problem:
         found = {
             Role.A: self.a.tensor(batch, m, k),
             Role.B: self.b.tensor(weights, k, n),
-            Role.D: self.d.tensor(batch, m, n),
+            Role.D: self.d.tensor(batch, m, self.output_columns),
         }
         if self.beta:
             found[Role.C] = self.c.tensor(batch, m, n)
@@ -134,7 +141,11 @@ class Problem:
     @property
     def why_undefined(self) -> str | None:
         """Sweeps meet such combinations, so they are rows that say why, and not errors."""
+        if self.activation is Activation.SWIGLU and self.n % 2:
+            return f"swiglu needs an even N, half for the gate and half for up, and N is {self.n}"
         if self.accumulator == "int32":
+            if self.activation is Activation.SWIGLU:
+                return "swiglu is not defined for integer outputs"
             if self.activation in (Activation.GELU, Activation.DGELU):
                 return "GELU is not defined for integer outputs"
             if self.alpha % 1 or self.beta % 1:

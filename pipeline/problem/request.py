@@ -90,7 +90,7 @@ def make_problem(request: Request, dtype: Dtype) -> Problem:
         a=operand("a", dtype.a, (m, k), layout[0]),
         b=b,
         c=operand("c", c_format, (m, n), out_layout),
-        d=operand("d", dtype.d, (m, n), out_layout),
+        d=operand("d", dtype.d, (m, EPILOGUES[epilogue].activation.output_columns(n)), out_layout),
         accumulator=dtype.accumulator,
         scale_rule=dtype.scale_rule,
         alpha=alpha,

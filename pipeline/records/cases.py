@@ -11,7 +11,7 @@ def case_fields(planned: PlannedCase) -> dict[str, Any]:
     case, problem = planned.case, planned.case.problem
     m, n, k = problem.m, problem.n, problem.k
     operands = {"a": problem.a, "b": problem.b, "c": problem.c, "d": problem.d}
-    shapes = {"a": (m, k), "b": (k, n), "c": (m, n), "d": (m, n)}
+    shapes = {"a": (m, k), "b": (k, n), "c": (m, n), "d": (m, problem.output_columns)}
     return {
         "case": planned.id,
         "name": planned.name,

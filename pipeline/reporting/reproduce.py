@@ -83,7 +83,9 @@ def _keys(
     keys |= {f"dtype.{key}": value for key, value in formats.items() if preset.get(key) != value}
 
     sizes = (problem.m, problem.n, problem.k)
-    request = Request(*sizes, layout=problem.layout, out_layout=fields["out_layout"])
+    request = Request(
+        *sizes, layout=problem.layout, out_layout=fields["out_layout"], epilogue=problem.epilogue
+    )
     tight = make_problem(request, Dtype(problem.dtype, **formats))
     usual = {"batch": 1, "out_layout": "n", "epilogue": "none", "alpha": 1, "beta": 0}
     usual |= {f"ld{name}": getattr(tight, name).ld for name in "abcd"}

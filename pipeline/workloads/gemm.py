@@ -73,11 +73,14 @@ class Gemm:
         c = self.c if self.c and self.beta else self.d
         if c.column_major != self.d.column_major:
             raise Unusable("C and D are stored in different orders")
+        width = EPILOGUES[self.epilogue or "none"].activation.output_columns(self.n)
+        if c is self.d and width != self.n:
+            c = replace(c, ld=None, batch_stride=None)
         stored = [
             self._storage(self.a, self.m, self.k),
             self._storage(self.b, self.k, self.n),
             self._storage(c, self.m, self.n),
-            self._storage(self.d, self.m, self.n),
+            self._storage(self.d, self.m, width),
         ]
         (lda, ldb, ldc, ldd), strides, overlaps = zip(*stored, strict=True)
         if any(overlaps):

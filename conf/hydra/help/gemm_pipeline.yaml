@@ -25,7 +25,8 @@ template: |
     backend    one or a [list]; the hardware's baseline is always added (baseline=NAME changes it)
     kernel     your own FILE or FILE:function, or a [list]. With it: 'signature=[m,n,k,a,b,d]' or
                cblas, 'grid={TM:[8,64],TN:[16,32]}', precision=tf32, arrays=torch, compile.flags
-    epilogue   none, bias, relu, gelu, bias_relu, bias_gelu, and the training ones
+    epilogue   none, bias, relu, gelu, bias_relu, bias_gelu, swiglu, bias_swiglu, and the
+               training ones
     init       normal, uniform, pattern, ones, zeros, outliers; or inputs=FILE.npz
     timing     burst (a rested device), sustained (at its power cap), single (as other tools time)
     soak       a burn-in, such as soak=10m device=all: long load, with every launch compared

@@ -84,6 +84,7 @@ class _Way:
 class UsersBackend:
     capturable = False
     version = ""
+    activations = PythonBackend.activations
 
     def __init__(
         self, kernel: UsersKernel, device: Device, target: Target, grid: Mapping[str, object]
@@ -180,7 +181,7 @@ class UsersBackend:
         if not self._on_cpu:
             kind, other = "tensors on the GPU", " (hw=cpu changes that)"
         m, n, k = problem.m, problem.n, problem.k
-        output = "" if way.returns else f", d[{m},{n}]"
+        output = "" if way.returns else f", d[{m},{problem.output_columns}]"
         b = f"b[{n},{k}]" if self._transposes_b else f"b[{k},{n}]"
         return f"It was called as f(a[{m},{k}], {b}{output}), with {kind}{other}."
 

@@ -13,7 +13,7 @@ from pipeline.numerics.input_set import TIMED, InputSet
 from pipeline.numerics.reference import Reference
 from pipeline.numerics.storage import Stored
 from pipeline.numerics.tensor_files import save_tensors
-from pipeline.problem import Activation, Role
+from pipeline.problem import Role
 from pipeline.records.runs import Finding, Measurement
 
 # Where the bits differ on every launch, one output a batch is checked, and this much more.
@@ -109,7 +109,7 @@ class Judge:
 
 def _standard(contender: Contender, inputs: InputSet) -> object:
     """What an output is held to. Precision plays no part where the answer is exact."""
-    smooth = inputs.problem.activation in (Activation.GELU, Activation.DGELU)
+    smooth = inputs.problem.activation.is_smooth
     has_sums = bool({Role.SUM_A, Role.SUM_B, Role.SUM_D} & inputs.problem.tensors.keys())
     precision = contender.plan.precision
     allowances = (

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
-from pipeline.backends.base import Backend, Plan
+from pipeline.backends.base import Backend, Plan, require_known_activation
 from pipeline.devices.base import Device, Launching
 from pipeline.engine.execution.blame import BUILT_IN_PLANNING_S, Retired, attempt
 from pipeline.engine.execution.buffers import Buffers
@@ -74,6 +74,7 @@ class Contender:
 
     def use(self, variant: str) -> None:
         """Raises Unsupported."""
+        require_known_activation(self.backend, self.loaded.case.problem)
         self.release()
         record = self.record
         record.variant = variant

@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from pipeline.backends.base import require_known_activation
 from pipeline.engine.execution.batch import Batch, warm_up
 from pipeline.engine.execution.contender import Contender
 from pipeline.engine.timing.turns import USUAL_TURN_US, rest_after, settle, short_turn, take_turn
@@ -21,6 +22,7 @@ COMPILED_TOGETHER = 32
 
 def list_variants(contender: Contender) -> list[str]:
     """Raises Unsupported."""
+    require_known_activation(contender.backend, contender.loaded.case.problem)
     with contender.attempt("planning"):
         variants = contender.backend.variants(contender.loaded.case.problem)
     if not variants:

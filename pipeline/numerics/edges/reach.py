@@ -12,7 +12,7 @@ from pipeline.numerics.exact_sets import STRASSEN_GROWTH
 from pipeline.problem import Activation, Precision, Problem
 
 SMALLEST_NORMAL_FP32 = 2.0**-126
-SMOOTH_EXPONENT = 40  # GELU cubes its argument
+SMOOTH_EXPONENT = 40  # GELU cubes its argument, and SwiGLU multiplies two
 ROUNDED_INPUT_BITS = 8  # a kernel that rounds its inputs keeps bf16's subnormals at the least
 
 
@@ -41,6 +41,10 @@ class Reach:
     headroom: int  # by this factor, adding rows or columns to each other may enlarge a value
     widened_weights: Format | None = None  # a weight times its scale may be rounded to this
     largest_code: float = 0  # where codes and zero points may be multiplied apart, then subtracted
+
+    def sum_exponent(self, output_exponent: int) -> int:
+        """Of the sum that gives such an output. With SwiGLU the sets make gate and up equal."""
+        return output_exponent // 2 if self.activation is Activation.SWIGLU else output_exponent
 
     def admits(self, values: np.ndarray, format: Format) -> np.ndarray:
         """Which of these values the kernel must be able to read."""
@@ -92,7 +96,7 @@ class Reach:
             top = min(self.output.largest, FORMATS["fp16"].largest) / 2
             for each in (given[0] * given[1], product, result):
                 fair &= (max(smallest, 2.0**-14) <= each) & (each <= top)
-        if self.activation in (Activation.GELU, Activation.DGELU):
+        if self.activation.is_smooth:
             fair &= (result >= 2.0**-SMOOTH_EXPONENT) & (result <= 2.0**SMOOTH_EXPONENT)
         return np.asarray(fair | (product == 0))
 

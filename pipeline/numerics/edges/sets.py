@@ -77,15 +77,15 @@ class _Layout:
         self._problem, self._reach, self._sides = problem, reach, sides(problem)
         self._mixes_lines = reach.headroom > 1
         self._lines = (
-            _Lines.of(problem.m, problem.n, not self._mixes_lines),
-            _Lines.of(problem.n, problem.m, not self._mixes_lines),
+            _Lines.of(problem.m, problem.output_columns, not self._mixes_lines),
+            _Lines.of(problem.output_columns, problem.m, not self._mixes_lines),
         )
 
     def makers(self) -> Iterator[Maker]:
         problem, reach = self._problem, self._reach
         formats = problem.a.format, self._sides[1].signed_format
         scalings = [side.scaling for side in self._sides]
-        longer = int(problem.n > problem.m)
+        longer = int(problem.output_columns > problem.m)
         kinds: list[list[Maker]] = []
         if problem.accumulator == "int32":
             turns = ceil_div(256, min(len(each.live) for each in self._lines) * problem.k)
@@ -110,7 +110,7 @@ class _Layout:
         for turn in itertools.zip_longest(*kinds):
             yield from filter(None, turn)
         # The others hold whole tiles of zeros already.
-        for side, size in enumerate((problem.m, problem.n)):
+        for side, size in enumerate((problem.m, problem.output_columns)):
             if (
                 self._lines[side].has_zeros
                 and size < len(self._lines[side].window) + 2 * TILE_LINES

@@ -22,6 +22,12 @@ class Window:
     block_scales: np.ndarray | None = None  # of each of those elements
     tensor_scale: float = 1
 
+    def repeated(self, distance: int) -> "Window":
+        """With the same again, so many lines further on."""
+        scales = None if self.block_scales is None else np.tile(self.block_scales, (2, 1))
+        lines = np.r_[self.lines, self.lines + distance]
+        return Window(lines, np.tile(self.elements, (2, 1)), scales, self.tensor_scale)
+
 
 def sparse_set(
     name: str,
@@ -32,6 +38,8 @@ def sparse_set(
     rng: np.random.Generator,
 ) -> InputSet:
     """The sums must be exact, and the values must need no rounding."""
+    if problem.activation is Activation.SWIGLU:  # a zero in either half would hide the other
+        windows = [windows[0], windows[1].repeated(problem.output_columns)]
     stored, real = group_offsets(problem), []
     for side, window in zip(sides(problem), windows, strict=True):
         stored |= _store(side, ks, window)

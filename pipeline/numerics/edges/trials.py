@@ -14,7 +14,6 @@ import numpy as np
 from pipeline.formats import FORMATS, Format
 from pipeline.numerics.codec import round_to, value_table
 from pipeline.numerics.edges.reach import SMOOTH_EXPONENT, Reach
-from pipeline.problem import Activation
 
 ONE = np.ones(1)
 WIDEST_BAND = 64  # exponents that one partner serves
@@ -69,11 +68,11 @@ def scale_trials(
     near_one = near_one[(near_one >= 2.0**-10) & (near_one < 16)]
     near_one = near_one[np.unique(np.linspace(0, len(near_one) - 1, 24).astype(int))]
     near_one = np.insert(_ends_first(near_one), 1, near_one[near_one < 2][-1])  # it rounds up
-    if reach.activation not in (Activation.RELU, Activation.GELU):
+    if not reach.activation.hides_negatives:
         near_one[2::3] *= -1
     output = reach.output
     for end in (_exponent(output.largest), output.min_exponent + 1 - output.precision):
-        target = end - _exponent(abs(reach.alpha) or 1)
+        target = reach.sum_exponent(end) - _exponent(abs(reach.alpha) or 1)
         target = min(max(target, reach.sums.min_exponent), _exponent(reach.sums.largest))
         left = _nearest_power(target // 2 if scales[1] else target, formats[0])
         right = _nearest_power(target - _exponent(left[0]), formats[1])
@@ -142,7 +141,8 @@ def _output_ends(
     high, low = _exponent(output.largest), output.min_exponent
     lowest = low + 1 - output.precision
     significands = np.array([1, 1.5, 1.75, 2 - 2.0 ** (1 - formats[0].precision)])
-    for target in np.array([high + 2, low - 1, high, lowest, lowest - 1, high + 1]) - shift:
+    for end in (high + 2, low - 1, high, lowest, lowest - 1, high + 1):
+        target = reach.sum_exponent(end) - shift
         # About half of the exponent from each side, where their normal ranges allow it.
         right = np.clip(target // 2, formats[1].min_exponent, _exponent(b[-1]))
         left = np.clip(target - right, formats[0].min_exponent, _exponent(a[-1]))
@@ -168,10 +168,10 @@ def _output_ends(
 def _sweep(side: int, values: np.ndarray, partner: Format, reach: Reach) -> Iterator[Pair]:
     """Bands of an operand's values, each with the power of two that brings it into D's range."""
     output = reach.output
-    low, high = output.min_exponent, _exponent(output.largest) - 1
+    low, high = map(reach.sum_exponent, (output.min_exponent, _exponent(output.largest) - 1))
     if reach.narrow_sums:
         low, high = max(low, -14), min(high, 14)
-    if reach.activation in (Activation.GELU, Activation.DGELU):
+    if reach.activation.is_smooth:
         low, high = max(low, -SMOOTH_EXPONENT), min(high, SMOOTH_EXPONENT)
     width = min(WIDEST_BAND, high - low - 2)
     centre = (low + high) // 2 - _exponent(abs(reach.alpha) or 1)
@@ -197,7 +197,7 @@ def _fair(trials: list[Trial], reach: Reach) -> list[Trial]:
 
 def _with_signs(trial: Trial, reach: Reach) -> Iterator[Trial]:
     a, b = trial.elements
-    if reach.activation in (Activation.RELU, Activation.GELU):  # they hide negative products
+    if reach.activation.hides_negatives:
         b = b * math.copysign(1, reach.alpha)
         yield from (Trial((a, b)), Trial((-a, -b)), Trial((-a[:1], b[:1])))
     elif len(b) > 1:

@@ -5,6 +5,7 @@ from itertools import groupby
 
 from pipeline.records.results import Failure, Result
 from pipeline.reporting.charts import svg
+from pipeline.reporting.model.labels import output_columns
 
 SIDE, LEFT, TOP, MARGIN = 220, 62, 36, 8
 SHADES = ("#f2a08f", "#e4705c", "#cb3f2f", "#9c1710")  # by quarters of a cell's elements
@@ -39,7 +40,7 @@ def _axes(failure: Failure, row: Result) -> list[str]:
         svg.text(LEFT + SIDE / 2, 11, "column", more='class="axis"'),
         svg.text(12, middle, "row", more=f'class="axis" transform="rotate(-90 12 {middle})"'),
     ]
-    for share, index in _ticks(len(failure.map[0]), failure.cell[1], row.n):
+    for share, index in _ticks(len(failure.map[0]), failure.cell[1], output_columns(row)):
         x = LEFT + share * SIDE
         parts.append(svg.line([(x, TOP - 4), (x, TOP)], 'class="edge"'))
         parts.append(svg.text(x, TOP - 8, str(index), "end" if share == 1 else "middle"))

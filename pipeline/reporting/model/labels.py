@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from pipeline.identity import short_hash
+from pipeline.problem import EPILOGUES, Epilogue
 from pipeline.records.results import CaseRow, Outcome, ProbeResult, Result
 from pipeline.settings import grid_suffix
 
@@ -60,16 +61,21 @@ def environment_of(row: Outcome) -> dict[str, str]:
     return {key: value for key, value in (where | row.environment).items() if value}
 
 
+def output_columns(row: CaseRow) -> int:
+    epilogue = EPILOGUES.get(row.epilogue, Epilogue())  # a later release may have written the row
+    return epilogue.activation.output_columns(row.n)
+
+
 def leading_dimensions(row: CaseRow) -> dict[str, tuple[int, int]]:
     """Each as it is, and as it would be without padding."""
-    output = row.n if row.out_layout == "n" else row.m
+    c, d = (row.n, output_columns(row)) if row.out_layout == "n" else (row.m, row.m)
     a, b = row.k if row.layout[0] == "n" else row.m, row.n if row.layout[1] == "n" else row.k
     # Two 4-bit values share a byte, and a row starts on a new one.
     return {
         "lda": (row.lda, a + a % 2 * (row.formats.get("a") == "e2m1")),
         "ldb": (row.ldb, b + b % 2 * (row.formats.get("b") in ("e2m1", "int4", "uint4"))),
-        "ldc": (row.ldc, output),
-        "ldd": (row.ldd, output),
+        "ldc": (row.ldc, c),
+        "ldd": (row.ldd, d),
     }
 
 
