@@ -2,7 +2,7 @@
 #ifdef __x86_64__
 #define TARGET __attribute__((target("avx2,fma,f16c")))
 #define VECTOR_BYTES 32
-#define STRIP_LINES 6
+#define PANEL_VECTORS 2
 #define WIDEN_HALVES "vcvtph2ps %1, %0"
 #include "routines.h"
 

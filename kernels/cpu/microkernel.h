@@ -1,15 +1,16 @@
 /* The micro-kernel. Included by routines.h for each real type.
  *
- * A register tile is STRIP_LINES rows of two vectors. Each step loads the two vectors from a panel
- * and broadcasts one element of each left line: 12 sums in AVX2's 16 registers, 24 in AVX-512's 32.
+ * A register tile is STRIP_LINES rows of PANEL_VECTORS vectors. Each step loads the vectors from a
+ * panel and broadcasts one element of each left line: 12 sums in AVX2's 16 registers, 24 in
+ * AVX-512's 32. The last panel is only as many vectors wide as it needs.
  */
 
 typedef uint32_t TYPED(words) __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
 typedef int32_t TYPED(integers) __attribute__((vector_size(LANES * 4)));
 
-INLINE void TYPED(add_step)(VECTOR sums[][2], const REAL* left, const REAL* right, const int rows,
-                            const int vectors) {
-    VECTOR panel[2];
+INLINE void TYPED(add_step)(VECTOR sums[][PANEL_VECTORS], const REAL* left, const REAL* right,
+                            const int rows, const int vectors) {
+    VECTOR panel[PANEL_VECTORS];
     UNROLLED_EACH(v, vectors) panel[v] = ((const VECTOR*)right)[v];
     UNROLLED_EACH(row, rows)
         UNROLLED_EACH(v, vectors) sums[row][v] += left[row * LINE_PITCH] * panel[v];
@@ -19,8 +20,8 @@ INLINE void TYPED(add_step)(VECTOR sums[][2], const REAL* left, const REAL* righ
 INLINE void TYPED(multiply_tile)(const strip_product* product, const REAL* right, REAL* out,
                                  const int rows, const int vectors) {
     const REAL* const left = product->left;
-    const int64_t steps = product->steps, pitch = product->sums_pitch;
-    VECTOR sums[STRIP_LINES][2];
+    const int64_t steps = product->steps, pitch = product->sums_pitch, width = vectors * LANES;
+    VECTOR sums[STRIP_LINES][PANEL_VECTORS];
     UNROLLED_EACH(row, rows)
         UNROLLED_EACH(v, vectors) {
             sums[row][v] = (VECTOR){0};
@@ -31,10 +32,10 @@ INLINE void TYPED(multiply_tile)(const strip_product* product, const REAL* right
         if (right == product->right) fetch(product->ahead, STRIP_LINES, step); /* once is enough */
 #pragma GCC unroll 4
         for (int i = 0; i < FETCH_STEPS; ++i)
-            TYPED(add_step)(sums, left + step + i, right + (step + i) * PANEL_LINES, rows, vectors);
+            TYPED(add_step)(sums, left + step + i, right + (step + i) * width, rows, vectors);
     }
     for (; step < steps; ++step)
-        TYPED(add_step)(sums, left + step, right + step * PANEL_LINES, rows, vectors);
+        TYPED(add_step)(sums, left + step, right + step * width, rows, vectors);
     if (sizeof(REAL) == 4 && product->integer) {
         /* One step's sum of int8 products is exact in fp32. The total wraps, as int32 sums do. */
         const uint32_t kept = product->adds ? UINT32_MAX : 0;
@@ -60,13 +61,16 @@ TARGET static void TYPED(multiply_panels)(const strip_product* product) {
         const REAL* const panel = (const REAL*)product->right + line * product->steps;
         REAL* const out = (REAL*)product->sums + line;
         fetch_output(product, line, PANEL_LINES);
-        if (rows <= STRIP_LINES / 3)
-            TYPED(multiply_tile)(product, panel, out, STRIP_LINES / 3, 2);
-        else if (product->right_lines - line <= LANES)
-            TYPED(multiply_tile)(product, panel, out, STRIP_LINES, 1);
+        const int64_t vectors = ceil_div(product->right_lines - line, LANES);
+        if (vectors < PANEL_VECTORS) {
+            UNROLLED_EACH(narrow, PANEL_VECTORS - 1)
+                if (vectors == narrow + 1)
+                    TYPED(multiply_tile)(product, panel, out, STRIP_LINES, narrow + 1);
+        } else if (rows <= STRIP_LINES / 3)
+            TYPED(multiply_tile)(product, panel, out, STRIP_LINES / 3, PANEL_VECTORS);
         else if (rows <= 2 * STRIP_LINES / 3)
-            TYPED(multiply_tile)(product, panel, out, 2 * STRIP_LINES / 3, 2);
+            TYPED(multiply_tile)(product, panel, out, 2 * STRIP_LINES / 3, PANEL_VECTORS);
         else
-            TYPED(multiply_tile)(product, panel, out, STRIP_LINES, 2);
+            TYPED(multiply_tile)(product, panel, out, STRIP_LINES, PANEL_VECTORS);
     }
 }

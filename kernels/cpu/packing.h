@@ -86,8 +86,9 @@ TARGET static void TYPED(pack_panels)(const operand* from, patch part, void* tar
                                       void* scratch) {
     REAL* const to = target;
     const int64_t whole = part.lines - part.lines % PANEL_LINES;
-    if (whole < part.lines)
-        memset(to + whole * part.steps, 0, PANEL_LINES * part.steps * sizeof(REAL));
+    const int64_t last_width = round_up(part.lines - whole, LANES);
+    if (part.lines % LANES)
+        memset(to + whole * part.steps, 0, last_width * part.steps * sizeof(REAL));
     int64_t pitch;
     if (from->k_contiguous) {
         for (int64_t line = 0; line < part.lines; line += PANEL_LINES) {
@@ -95,7 +96,7 @@ TARGET static void TYPED(pack_panels)(const operand* from, patch part, void* tar
                                  part.step, part.steps};
             const REAL* runs = TYPED(runs)(from, panel, scratch, &pitch);
             transpose(sizeof(REAL), runs, pitch, panel.lines, part.steps, to + line * part.steps,
-                      PANEL_LINES);
+                      line < whole ? PANEL_LINES : last_width);
         }
         return;
     }
@@ -103,16 +104,17 @@ TARGET static void TYPED(pack_panels)(const operand* from, patch part, void* tar
         const patch slab = slab_of(part, step);
         const REAL* runs = TYPED(runs)(from, slab, scratch, &pitch);
         for (int64_t line = 0; line < part.lines; line += PANEL_LINES) {
-            REAL* const panel = to + line * part.steps + step * PANEL_LINES;
+            const int64_t width = line < whole ? PANEL_LINES : last_width;
+            REAL* const panel = to + line * part.steps + step * width;
             const int64_t lines = part.lines - line;
             EACH(i, slab.steps) {
                 const REAL* const run = runs + i * pitch + line;
-                /* A constant size makes the usual copy two vector moves. */
+                /* A constant size makes the usual copy a few vector moves. */
                 if (lines >= PANEL_LINES)
-                    EACH(half, 2)
-                        ((VECTOR*)(panel + i * PANEL_LINES))[half] = ((const VECTOR*)run)[half];
+                    UNROLLED_EACH(v, PANEL_VECTORS)
+                        ((VECTOR*)(panel + i * width))[v] = ((const VECTOR*)run)[v];
                 else
-                    memcpy(panel + i * PANEL_LINES, run, lines * sizeof(REAL));
+                    memcpy(panel + i * width, run, lines * sizeof(REAL));
             }
         }
     }

@@ -1,7 +1,7 @@
 /* For any processor: 16-byte vectors, which become SSE2, NEON or plain scalar code. */
 #define TARGET
 #define VECTOR_BYTES 16
-#define STRIP_LINES 6
+#define PANEL_VECTORS 2
 #include "routines.h"
 
 static bool is_available(void) { return true; }

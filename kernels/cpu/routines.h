@@ -1,6 +1,6 @@
 /* Compiles every inner loop for one instruction set. The including file defines TARGET (a function
- * attribute), VECTOR_BYTES, STRIP_LINES and, if there is such an instruction, WIDEN_HALVES. It then
- * fills its instruction_set with ROUTINES.
+ * attribute), VECTOR_BYTES, PANEL_VECTORS and, if there is such an instruction, WIDEN_HALVES. It
+ * then fills its instruction_set with ROUTINES.
  *
  * The loops use the vector types of GCC and Clang, so one source serves every processor. */
 #include "formats.h"
@@ -10,12 +10,13 @@
 #define UNROLLED_EACH(index, count) _Pragma("GCC unroll 16") EACH(index, count)
 
 #define LANES ((int)(VECTOR_BYTES / sizeof(REAL)))
-#define PANEL_LINES (2 * LANES)
+#define PANEL_LINES (PANEL_VECTORS * LANES)
 #define LINE_PITCH ((int64_t)(LINE_PITCH_BYTES / sizeof(REAL)))
 #define FETCH_STEPS ((int64_t)(CACHE_LINE_BYTES / sizeof(REAL)))
 #define VECTOR TYPED(vector)
 
 enum {
+    STRIP_LINES = 6,
     /* Where K is not contiguous, and each step is a run of its own: */
     SLAB_STEPS = 16, /* decoded together, then rearranged */
     RUNS_AHEAD = 4,  /* between the one fetched and the one decoded */
@@ -65,7 +66,7 @@ INLINE void fetch_run(const matrix* from, int64_t offset, int64_t count) {
 #undef REAL
 #undef TYPED
 
-#define TILE_OF(real) sizeof(real), STRIP_LINES, 2 * VECTOR_BYTES / sizeof(real)
+#define TILE_OF(real) sizeof(real), STRIP_LINES, PANEL_VECTORS * VECTOR_BYTES / sizeof(real)
 #define ROUTINES                                                                       \
     .fp32 = {TILE_OF(float), pack_lines_fp32, pack_panels_fp32, multiply_panels_fp32,  \
              multiply_unpacked_fp32, sizeof(float)},                                   \

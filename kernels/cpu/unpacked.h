@@ -53,7 +53,7 @@ INLINE void TYPED(multiply_dots)(const strip_product* product, const operand* ri
 /* K is not contiguous: each step adds a multiple of its run to a row of sums. */
 INLINE void TYPED(multiply_runs)(const strip_product* product, const operand* right, patch block,
                                  REAL* scratch) {
-    const int64_t whole = block.lines - block.lines % PANEL_LINES;
+    const int64_t whole = block.lines - block.lines % (2 * LANES);
     REAL* sums[MOST_UNPACKED_LINES];
     EACH(row, product->left_lines) {
         sums[row] = scratch + (SUMMED_RUNS + row) * round_up(block.lines, PANEL_LINES);
@@ -66,7 +66,7 @@ INLINE void TYPED(multiply_runs)(const strip_product* product, const operand* ri
         const lookahead ahead = runs_from(right, block.line, group.step + SUMMED_RUNS);
         EACH(row, product->left_lines) {
             const REAL* const left = TYPED(left_line)(product, row) + first;
-            for (int64_t line = 0; line < whole; line += PANEL_LINES) {
+            for (int64_t line = 0; line < whole; line += 2 * LANES) {
                 if (runs == scratch) fetch(ahead, SUMMED_RUNS, line);
                 VECTOR* const total = (VECTOR*)(sums[row] + line);
                 VECTOR low = total[0], high = total[1];
