@@ -19,6 +19,8 @@ MEASURED = (
     "samples_us",
     "samples_waited",
     "samples_pace_us",
+    "unhindered",
+    "unhindered_pace_us",
     "spread",
     "tflops",
     "gbps",

@@ -5,6 +5,7 @@ import json
 import threading
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -13,6 +14,7 @@ from report_rows import race, result, wrong
 from rich.console import Console
 
 from pipeline.devices.cpu_usage import CpuMeter
+from pipeline.engine.timing.retakes import unhindered_times_us
 from pipeline.engine.timing.waiting import CpuTurn, waited_shares
 from pipeline.errors import UsageError
 from pipeline.records.results import write_results
@@ -84,6 +86,25 @@ def test_a_stalled_pool_is_slower_only_if_the_baseline_did_not_stall_with_it(num
 )
 def test_only_a_wait_for_a_core_is_taken_off_a_sample(cpu, waited, threads, share):
     assert waited_shares([CpuTurn(cpu, waited, threads, 3.0)] * 3) == [share] * 3
+
+
+@pytest.mark.parametrize(("work", "verdict"), [(1, "unclear"), (1.5, "slower")])
+def test_a_stalled_pool_is_judged_by_its_unhindered_launches(work, verdict):
+    own_us = 100 * work * np.exp(np.random.default_rng(3).normal(0, 0.1, 12))
+    stalled = {"hw": "cpu", "cpu_wait": 0.9, "samples_us": [30_000.0] * 25}
+    stalled |= {"samples_waited": [None] * 25, "samples_pace_us": [3.0] * 25}
+    stalled |= {"unhindered": list(own_us / 30_000), "unhindered_pace_us": [3.0] * 12}
+    (change,) = compare_rows(on_shared_cpu(1), [result("mine", **stalled)], DEFAULTS).changes
+    assert change.verdict == verdict
+    assert change.own_change == pytest.approx(work - 1, abs=0.12)
+
+
+def test_a_retaken_launch_counts_only_if_it_and_the_one_before_had_all_their_threads():
+    # Wall time, CPU time and threads: a stall, three free launches, a lone thread, and two more.
+    launches = [(9000, 5000, 2), (140, 280, 2), (101, 200, 2), (102, 200, 2), (200, 200, 1)]
+    launches += [(130, 260, 2), (103, 200, 2)]
+    meters = [SimpleNamespace(wall_us=w, cpu_us=c, threads=t) for w, c, t in launches]
+    assert unhindered_times_us(meters, waited_us=8000, threads=2) == [101, 102, 103]
 
 
 def test_the_meter_counts_cpu_time_and_threads_that_have_ended():

@@ -38,12 +38,19 @@ class CpuMeter:
         self._clocks = [~int(thread) << 3 | 6 for thread in os.listdir("/proc/self/task")]
         self._before: tuple[dict[int, int], int] = ({}, 0)
         self._after = self._before
+        self._began_ns = self._ended_ns = 0
 
     def start(self) -> None:
         self._before = self._read()
+        self._began_ns = perf_counter_ns()
 
     def stop(self) -> None:
+        self._ended_ns = perf_counter_ns()
         self._after = self._read()
+
+    @property
+    def wall_us(self) -> float:
+        return (self._ended_ns - self._began_ns) / 1000
 
     @property
     def cpu_us(self) -> float:

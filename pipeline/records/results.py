@@ -139,6 +139,9 @@ class Result(Outcome, CaseRow):
     # On a CPU, for each sample: the share of it spent waiting for a core, where that can be told,
     samples_waited: list[float | None] = field(default_factory=list)
     samples_pace_us: list[float] = field(default_factory=list)  # and what fixed work took then
+    # Where its threads stalled: what further launches took that did not, over the median sample.
+    unhindered: list[float] = field(default_factory=list)
+    unhindered_pace_us: list[float] = field(default_factory=list)
     rotation_bytes: int | None = None
     cpu_wait: float | None = None  # its threads' time waiting for a core, over its turns' time
     tflops: float | None = None

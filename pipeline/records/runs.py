@@ -68,6 +68,8 @@ class Measurement:
     samples_us: list[float] = field(default_factory=list)
     samples_waited: list[float | None] = field(default_factory=list)
     samples_pace_us: list[float] = field(default_factory=list)
+    unhindered: list[float] = field(default_factory=list)
+    unhindered_pace_us: list[float] = field(default_factory=list)
     telemetry: list[Reading] = field(default_factory=list)
     deterministic: bool | None = None
     launches_timed: int = 0

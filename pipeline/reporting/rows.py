@@ -145,6 +145,8 @@ def _speed(
         "samples_us": samples_us,
         "samples_waited": record.samples_waited,
         "samples_pace_us": record.samples_pace_us,
+        "unhindered": record.unhindered,
+        "unhindered_pace_us": record.unhindered_pace_us,
         "tflops": tflops,
         "gbps": gbps,
     }

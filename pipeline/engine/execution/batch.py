@@ -27,6 +27,7 @@ class Batch:
     host_clock: bool = False
     may_change_product: bool = False  # the only way to disguise the inputs of prepared weights
     meter: CpuMeter | None = None  # read around the timed launches
+    launch_meters: tuple[CpuMeter, ...] = ()  # or one around each, which slows the batch
 
     @property
     def slots(self) -> range:
@@ -120,6 +121,9 @@ def _run(contender: Contender, batch: Batch, disguise: Disguise) -> tuple[float,
         host_ns.append(perf_counter_ns())
 
     start, stop = (read_host_clock if batch.host_clock else partial(device.mark, i) for i in (0, 1))
+    if batch.launch_meters:
+        metered = zip(batch.launch_meters, timed, strict=True)
+        timed = [step for meter, launch in metered for step in (meter.start, launch, meter.stop)]
     clocked = [start, *timed, stop]
     if batch.meter:
         clocked = [batch.meter.start, *clocked, batch.meter.stop]

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from pipeline.devices.cpu import waited_for_cores_s
 from pipeline.devices.cpu_usage import CpuMeter, pace_us
@@ -14,6 +15,7 @@ from pipeline.engine.checking.judge import Judge
 from pipeline.engine.execution.batch import Batch, Observation
 from pipeline.engine.execution.contender import Contender
 from pipeline.engine.execution.disguise import varies_product
+from pipeline.engine.timing.retakes import retake
 from pipeline.engine.timing.slowing import sustained_remarks
 from pipeline.engine.timing.turns import rest_after, settle, short_turn, take_turn
 from pipeline.engine.timing.waiting import CpuTurn, joined, waited_shares
@@ -55,10 +57,12 @@ class Timer:
         for each in contenders:
             each.record.timing_method = self._method(each)
             turns = self._turns[each]
-            each.record.deterministic = len(turns.checksums) == 1 if each.is_running else None
             each.record.cpu_wait = turns.waited_s / turns.taken_s if turns.taken_s else None
             each.record.samples_waited = waited_shares(turns.on_cpu)
             each.record.samples_pace_us = [round(turn.pace_us, 3) for turn in turns.on_cpu]
+            if self._timing.mode == "burst":
+                retake(each, turns.on_cpu, partial(self._turn, each, counts=False))
+            each.record.deterministic = len(turns.checksums) == 1 if each.is_running else None
             if self._rotates:
                 each.record.rotation_bytes = each.loaded.buffers.rotation_bytes
 

@@ -29,13 +29,21 @@ def joined(turns: list[CpuTurn]) -> CpuTurn:
 
 def waited_shares(turns: list[CpuTurn]) -> list[float | None]:
     """None where it cannot be told: threads that spin for a waiting one use CPU time too."""
-    # Not the highest count, which a stray thread of the interpreter's may have raised.
-    threads = min(sorted(turn.threads for turn in turns)[-2:], default=1)
+    threads = pool_size(turns)
     return [_waited_share(turn, threads) for turn in turns]
+
+
+def pool_size(turns: list[CpuTurn]) -> int:
+    """Not the highest count, which a stray thread of the interpreter's may have raised."""
+    return min(sorted(turn.threads for turn in turns)[-2:], default=1)
+
+
+def is_unhindered(cpu: float, waited: float, threads: int) -> bool:
+    return waited < NEGLIGIBLE or cpu >= ALL_RUNNING * threads
 
 
 def _waited_share(turn: CpuTurn, threads: int) -> float | None:
     if threads <= 1:
         # Time off the core that was no wait, such as a sleep, is the kernel's own.
         return round(max(0, min(1 - turn.cpu, turn.waited)), 4)
-    return 0 if turn.waited < NEGLIGIBLE or turn.cpu >= ALL_RUNNING * threads else None
+    return 0 if is_unhindered(turn.cpu, turn.waited, threads) else None

@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pipeline.errors import UsageError
 from pipeline.records.results import FAILED, Result, Row, require_schema
 from pipeline.reporting import wording
-from pipeline.reporting.compare.own_time import waits_are_known
+from pipeline.reporting.compare.own_time import least_own_us, waits_are_known
 from pipeline.reporting.model.disturbance import is_disturbed
 from pipeline.reporting.model.labels import point_name, shape
 from pipeline.settings import Positive
@@ -176,8 +176,7 @@ def _unhindered_us(row: Result) -> float:
     """What a result that waited for cores might take on an idle machine, at best."""
     if not waits_are_known(row):
         return min(row.samples_us, default=0) / WORST_STALL
-    pairs = zip(row.samples_us, row.samples_waited, strict=True)
-    return min(time_us * (1 - (waited or 0)) for time_us, waited in pairs)
+    return least_own_us(row)
 
 
 def _of(row: Result, key: str) -> list[str]:

@@ -67,11 +67,23 @@ def _is_metered(row: Result) -> bool:
 
 def waits_are_known(row: Result) -> bool:
     known = len(row.samples_waited) - row.samples_waited.count(None)
-    return _is_metered(row) and known >= TRUSTED_SHARE * len(row.samples_us)
+    return _is_metered(row) and (known >= TRUSTED_SHARE * len(row.samples_us) or _is_retaken(row))
+
+
+def least_own_us(row: Result) -> float:
+    """Its quickest time without waits, where those are known."""
+    return math.exp(min(_samples(row)[0]))
+
+
+def _is_retaken(row: Result) -> bool:
+    return FEWEST_SAMPLES <= len(row.unhindered) == len(row.unhindered_pace_us)
 
 
 def _samples(row: Result) -> tuple[list[float], list[float]]:
     """The levels and paces of the samples whose waits are known; failing that, upper bounds."""
+    if _is_retaken(row):
+        levels = [math.log(share * median(row.samples_us)) for share in row.unhindered]
+        return levels, [math.log(pace_us) for pace_us in row.unhindered_pace_us]
     samples = list(zip(row.samples_us, row.samples_waited, row.samples_pace_us, strict=True))
     known = [sample for sample in samples if sample[1] is not None]
     kept = known if len(known) >= FEWEST_SAMPLES else samples
