@@ -18,21 +18,33 @@ constexpr char EACH_CHOICE[] = "each_choice";
 constexpr int MOST_CANDIDATES = 256;
 constexpr int64_t MOST_WORKSPACE_MIB = 1 << 20;
 
-struct Plan {
-    explicit Plan(const gemm_problem& problem) : Plan(problem, slices_of(problem)) {}
+std::unique_ptr<SwigluPass> pass_for(const gemm_problem& problem) {
+    return problem.activation == GEMM_SWIGLU ? std::make_unique<SwigluPass>(problem) : nullptr;
+}
 
-    Plan(const gemm_problem& problem, const std::vector<Slice>& slices) : staging(problem, slices) {
+/* Its workspace holds the staged scales, then the sums that a pass reads, then the library's own. */
+struct Plan {
+    explicit Plan(const gemm_problem& whole)
+        : pass(pass_for(whole)),
+          problem(pass ? pass->product() : whole),
+          slices(slices_of(problem)),
+          staging(problem, slices) {
         calls.reserve(slices.size());
         for (const Slice& slice : slices) calls.emplace_back(problem, slice);
         const auto fewer_rows = [](const Slice& a, const Slice& b) { return a.rows < b.rows; };
         largest = std::max_element(slices.begin(), slices.end(), fewer_rows) - slices.begin();
     }
 
+    int64_t own_bytes() const { return staging.bytes() + (pass ? pass->bytes() : 0); }
+
+    const std::unique_ptr<SwigluPass> pass;
+    const gemm_problem& problem; /* that the library is given */
+    const std::vector<Slice> slices;
     Staging staging;
     std::vector<Call> calls;
     size_t largest;                          /* the call with the most rows */
     std::vector<cublasLtMatmulAlgo_t> algos; /* one a call */
-    size_t library_workspace_bytes = 0;      /* follows the staged scales */
+    size_t library_workspace_bytes = 0;
 };
 
 int64_t option_within(const char* options, const char* key, int64_t unset, int64_t least,
@@ -67,8 +79,9 @@ std::vector<cublasLtMatmulHeuristicResult_t> choices_for(const gemm_problem& pro
     refuse(why_no_algorithm(problem));
 }
 
-std::vector<string> variants_of(const gemm_problem& problem, const char* options) {
-    const Plan plan(problem);
+std::vector<string> variants_of(const gemm_problem& whole, const char* options) {
+    const Plan plan(whole);
+    const gemm_problem& problem = plan.problem;
     const Limits limits = limits_of(problem, options);
     const int64_t candidates = option_within(options, "candidates", 8, 1, MOST_CANDIDATES);
     const int count = gemm_option_is(options, "search", "first") ? 1 : candidates;
@@ -154,16 +167,18 @@ int gemm_plan(const gemm_problem* problem, const char* options, const char* vari
     return answer(reply, [&] {
         require_expressible(*problem);
         auto plan = std::make_unique<Plan>(*problem);
-        const Limits limits = limits_of(*problem, options);
+        const Limits limits = limits_of(plan->problem, options);
         for (const Call& call : plan->calls) {
-            const auto result = resolve(*problem, call, limits, variant);
+            const auto result = resolve(plan->problem, call, limits, variant);
             plan->algos.push_back(result.algo);
             plan->library_workspace_bytes =
                 std::max(plan->library_workspace_bytes, result.workspaceSize);
         }
         for (const cublasLtMatmulAlgo_t& algo : plan->algos)
-            lower_precision(*problem, describe(algo), planned->precision);
-        planned->workspace_bytes = plan->staging.bytes() + plan->library_workspace_bytes;
+            lower_precision(plan->problem, describe(algo), planned->precision);
+        if (plan->pass && output_is_narrow(plan->problem))
+            planned->precision.epilogue_bits = format_of(plan->problem, GEMM_D).significand_bits;
+        planned->workspace_bytes = plan->own_bytes() + plan->library_workspace_bytes;
         planned->plan = plan.release();
     });
 }
@@ -172,16 +187,21 @@ int gemm_launch(void* opaque, const gemm_arguments* arguments, gemm_text reply) 
     return answer(reply, [&] {
         Plan& plan = *static_cast<Plan*>(opaque);
         const size_t bytes = plan.library_workspace_bytes;
-        char* workspace =
-            bytes ? static_cast<char*>(arguments->workspace) + plan.staging.bytes() : nullptr;
+        char* const start = static_cast<char*>(arguments->workspace);
+        char* const workspace = bytes ? start + plan.own_bytes() : nullptr;
+        gemm_arguments given = *arguments;
+        if (plan.pass) given.data[GEMM_D] = start + plan.staging.bytes();
         plan.staging.enqueue(*arguments);
         for (size_t index = 0; index < plan.calls.size(); ++index)
-            plan.calls[index].enqueue(plan.algos[index], *arguments,
-                                      plan.staging.for_slice(index, *arguments), workspace, bytes);
+            plan.calls[index].enqueue(plan.algos[index], given,
+                                      plan.staging.for_slice(index, given), workspace, bytes);
+        if (plan.pass) plan.pass->enqueue(given.data[GEMM_D], *arguments);
     });
 }
 
 void gemm_destroy(void* plan) { delete static_cast<Plan*>(plan); }
+
+int gemm_knows_activation(int activation) { return activation == GEMM_SWIGLU; }
 
 int gemm_route(void* opaque, const gemm_arguments*, gemm_text reply) {
     const Plan& plan = *static_cast<const Plan*>(opaque);
@@ -189,6 +209,7 @@ int gemm_route(void* opaque, const gemm_arguments*, gemm_text reply) {
     if (plan.calls.size() > 1)
         route +=
             (route.empty() ? "" : ", then ") + to_string(plan.calls.size()) + " calls in a loop";
+    if (plan.pass) route += (route.empty() ? "" : ", then ") + string("swiglu in a separate pass");
     return gemm_reply(reply, GEMM_OK, "%s", route.c_str());
 }
 

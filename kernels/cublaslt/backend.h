@@ -151,6 +151,23 @@ class Staging {
 /* Whether tensor scales reach the library through alpha, because block scales take their place. */
 bool folds_tensor_scales(const gemm_problem& problem);
 
+/* ---- swiglu.cu: the pass that follows the library's product ---- */
+
+class SwigluPass {
+  public:
+    explicit SwigluPass(const gemm_problem& problem);
+
+    /* What is left for the library: the problem without its activation, and with all N columns. */
+    const gemm_problem& product() const { return product_; }
+    int64_t bytes() const { return bytes_; } /* of that product's D */
+    void enqueue(const void* sums, const gemm_arguments& arguments) const;
+
+  private:
+    const gemm_problem& problem_;
+    gemm_problem product_;
+    int64_t bytes_;
+};
+
 /* ---- names.cu and search.cu: algorithms ---- */
 
 /* Every attribute of a cublasLtMatmulAlgo_t. */

@@ -168,6 +168,8 @@ int gemm_launch(void* plan, const gemm_arguments* arguments, gemm_text reply) {
 
 void gemm_destroy(void* plan) { delete static_cast<Plan*>(plan); }
 
+int gemm_knows_activation(int activation) { return activation == GEMM_SWIGLU; }
+
 int gemm_workspace_is_scratch(void*) { return !kEventsKept; }
 
 int gemm_route(void* opaque, const gemm_arguments* arguments, gemm_text reply) {

@@ -49,30 +49,46 @@ HOPPER_DEVICE float relu(float value) {
 
 HOPPER_DEVICE uint32_t relu(uint32_t value) { return max(int(value), 0); }
 
-// (1 + tanh u) / 2 is the logistic function of 2u, whose fast form is far closer than tanh.approx.
+// 1 / (1 + 2^exponent), which is far closer than tanh.approx.
+HOPPER_DEVICE float logistic_of_power(float exponent) {
+    float power, logistic;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(logistic) : "f"(1 + power));
+    return logistic;
+}
+
+// (1 + tanh u) / 2 is the logistic function of 2u.
 HOPPER_DEVICE float gelu(float value) {
     constexpr float kLinear = -2 * 0.7978845608028654 * 1.4426950408889634;
     constexpr float kCubic = kLinear * 0.044715;
-    float power, logistic;
-    asm("ex2.approx.ftz.f32 %0, %1;"
-        : "=f"(power)
-        : "f"(value * (kLinear + kCubic * value * value)));
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(logistic) : "f"(1 + power));
-    return value * logistic;
+    return value * logistic_of_power(value * (kLinear + kCubic * value * value));
 }
 
-// Everything after the product and alpha, for kernels that hold no whole tile.
-HOPPER_DEVICE void finish_element(const Epilogue& epilogue, float value, int batch, int row,
-                                  int col) {
+HOPPER_DEVICE float swiglu(float gate, float up) {
+    return gate * logistic_of_power(gate * -1.4426950408889634f) * up;
+}
+
+HOPPER_DEVICE float with_addends(const Epilogue& epilogue, float value, int batch, int row,
+                                 int col) {
     if (epilogue.bias.present()) value += load_element(epilogue.bias, 0, row, col);
     if (epilogue.c.present()) value += epilogue.beta * load_element(epilogue.c, batch, row, col);
-    if (epilogue.activation == GEMM_RELU) value = relu(value);
-    if (epilogue.activation == GEMM_GELU) value = gelu(value);
-    const View& d = epilogue.d;
+    return value;
+}
+
+HOPPER_DEVICE void store_element(const View& d, float value, int batch, int row, int col) {
     if (d.format == GEMM_FP32)
         static_cast<float*>(d.data)[d.offset(batch, row, col)] = value;
     else
         static_cast<uint16_t*>(d.data)[d.offset(batch, row, col)] = pack(value, 0, d.format);
+}
+
+// Everything after the product and alpha, for kernels that hold no whole tile. Not for SwiGLU.
+HOPPER_DEVICE void finish_element(const Epilogue& epilogue, float value, int batch, int row,
+                                  int col) {
+    value = with_addends(epilogue, value, batch, row, col);
+    if (epilogue.activation == GEMM_RELU) value = relu(value);
+    if (epilogue.activation == GEMM_GELU) value = gelu(value);
+    store_element(epilogue.d, value, batch, row, col);
 }
 
 }  // namespace hopper

@@ -31,7 +31,10 @@ HOPPER_DEVICE int col_of_sum(int i) { return i / 4 * 8 + lane_index() % 4 * 2 + 
 
 // Of the vectors along a tile's edges, a lane holds its two rows of each strip and every 32nd
 // column. Reads past the matrix's edge are clamped to it.
-template <typename Layout, int kCols, int kStrips>
+//
+// With SwiGLU the rows or the columns are dealt in runs (see Pairing). A Place then counts those of
+// D, and all else counts sums.
+template <typename Layout, int kCols, int kStrips, int kRowRun = 0, int kColRun = 0>
 class Finisher {
     static constexpr EpilogueForm kSteps = Layout::kForm.epilogue;
     static constexpr int kCFormat = kSteps.c_format, kBiasFormat = kSteps.bias_format;
@@ -53,7 +56,7 @@ class Finisher {
         if constexpr (kBiasFormat != GEMM_ABSENT) {
             const int index =
                 kRowBias ? min(place.row + lane_index() / 16 % kStrips * 64, place.row_end - 1)
-                         : min(place.col + lane_index() * kColValues, epilogue_.cols - 1);
+                         : clamped_col(place, 0, lane_index() * kColValues);
             prefetch_to_l1(static_cast<uint8_t*>(epilogue_.bias.data) +
                            int64_t(index) * (bits_of(kBiasFormat) / 8));
         }
@@ -73,7 +76,7 @@ class Finisher {
         }
 #pragma unroll
         for (int i = 0; i < kColValues; ++i) {
-            const int col = min(place.col + 32 * i + lane_index(), epilogue_.cols - 1);
+            const int col = clamped_col(place, 32 * i, lane_index());
             if constexpr (kSteps.has_col_scales)
                 col_scales_[i] = read<GEMM_FP32>(y_scales, y_scales.offset(place.y_batch, col, 0));
             if constexpr (kColBias) col_bias_[i] = read<kBiasFormat>(epilogue_.bias, col);
@@ -82,6 +85,7 @@ class Finisher {
 
     // To `cols` columns of one strip, at most kMostCols. `sums` points at that of `first_col`.
     // All but `sums` must be constants once the caller's loops are unrolled.
+    // SwiGLU leaves its results in the first half of the columns, or in the upper eight rows.
     template <int kMostCols>
     HOPPER_DEVICE void apply(Value* sums, int strip, int first_col, int cols) const {
 #pragma unroll
@@ -106,13 +110,25 @@ class Finisher {
                 if constexpr (kRowBias) sum += row_bias_[row];
                 if constexpr (kColBias) sum += col_bias;
                 if constexpr (kCFormat != GEMM_ABSENT) {
-                    const int col = min(place_.col + first_col + col_of_sum(i), epilogue_.cols - 1);
+                    const int col = clamped_col(place_, first_col, col_of_sum(i));
                     const View& c = epilogue_.c;
                     sum += as_value(epilogue_.beta) *
                            read<kCFormat>(c, c.offset(place_.batch, clamped_row(strip, i), col));
                 }
                 if constexpr (kSteps.activation == GEMM_RELU) sum = relu(sum);
                 if constexpr (kSteps.activation == GEMM_GELU) sum = gelu(sum);
+            }
+        }
+        if constexpr (kRowRun > 0) {
+#pragma unroll
+            for (int i = 0; i < kMostCols / 2; ++i)
+                if (i % 4 < 2 && i < cols / 2) sums[i] = swiglu(sums[i], sums[i + 2]);
+        } else if constexpr (kColRun > 0) {
+            constexpr int kRunSums = kColRun / 2;
+#pragma unroll
+            for (int i = 0; i < kMostCols / 4; ++i) {
+                const int gate = i + i / kRunSums * kRunSums;
+                if (i < cols / 4) sums[i] = swiglu(sums[gate], sums[gate + kRunSums]);
             }
         }
     }
@@ -134,7 +150,16 @@ class Finisher {
     }
 
     HOPPER_DEVICE int clamped_row(int strip, int sum) const {
+        if constexpr (kRowRun > 0)
+            return Pairing{kRowRun, place_.row_end}.line_of(2 * place_.row + 64 * strip +
+                                                            row_of_sum(sum));
         return min(place_.row + 64 * strip + row_of_sum(sum), place_.row_end - 1);
+    }
+
+    HOPPER_DEVICE int clamped_col(const Place& place, int first, int more) const {
+        if constexpr (kColRun > 0)
+            return Pairing{kColRun, epilogue_.cols}.line_of(2 * place.col + first + more);
+        return min(place.col + first + more, epilogue_.cols - 1);
     }
 
     const Epilogue& epilogue_;

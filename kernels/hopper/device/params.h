@@ -68,6 +68,24 @@ struct View {
     }
 };
 
+// SwiGLU multiplies line j of B, a gate, by line j + `half`. So that one lane gets both sums, a tile
+// *deals* B's lines: a run of gates, the same run of the second half, and so on.
+struct Pairing {
+    int run = 0, half = 0;  // either is 0 for lines that keep their order
+
+    HOPPER_BOTH bool applies() const { return run && half; }
+
+    // Where a dealt line lies in B. Those past the end repeat the last pair.
+    HOPPER_BOTH int line_of(int dealt) const {
+        if (!applies()) return dealt;
+        const uint32_t runs = uint32_t(dealt) / run;
+        return least(runs / 2 * run + uint32_t(dealt) % run, half - 1) + runs % 2 * half;
+    }
+};
+
+// A lane's sums lie 8 rows or columns apart. A box with K outermost has 64 lines.
+constexpr int kShortRun = 8, kLongRun = 64;
+
 // The steps that an epilogue has.
 struct EpilogueForm {
     int d_format, c_format, bias_format;  // GEMM_ABSENT where there is none
@@ -87,7 +105,7 @@ struct Epilogue {
     const float* tensor_scales[2];      // null where absent
     float alpha, beta;
     int activation;
-    int rows, cols;
+    int rows, cols;  // of D, which SwiGLU makes half as wide as C and the bias
 };
 
 // Block scales as a matrix of 32-bit words: one fp32, or four 8-bit codes along K.

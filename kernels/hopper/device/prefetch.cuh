@@ -11,7 +11,7 @@ namespace hopper {
 
 // By a warpgroup, as its first instructions. It need not wait for the previous kernel, because
 // whatever that still writes goes through L2 too.
-HOPPER_DEVICE void prefetch_head(const Head& head) {
+HOPPER_DEVICE void prefetch_head(const Head& head, Pairing pairing = {}) {
     const int thread = threadIdx.x % 128;
     const int first_line = head.parts.quotient(blockIdx.x) * head.lines_each;
     const int end_line = min(first_line + head.lines_each, head.lines);
@@ -20,7 +20,7 @@ HOPPER_DEVICE void prefetch_head(const Head& head) {
 #pragma unroll 1
     for (int line = first_line + (thread >> head.depth_log2); line < end_line;
          line += 128 >> head.depth_log2)
-        prefetch_to_l2(head.data + line * head.pitch + block * kBlockBytes);
+        prefetch_to_l2(head.data + pairing.line_of(line) * head.pitch + block * kBlockBytes);
     __syncwarp();
 }
 

@@ -25,6 +25,7 @@ struct OperandStream {
     int depth = 1;  // k-blocks of this operand in a stage
     int share = 0, sharers = 1;
     uint16_t ranks = 0;
+    Pairing pairing;
 
     // By a whole warp. `start` runs just before the ring is first touched.
     template <typename Start>
@@ -37,8 +38,18 @@ struct OperandStream {
                      batch * source.batch_step};
         const int turns = whole && !source.takes_turns ? 1 : sharers;
         int turn = turns > 1 ? share : 0;  // stages until this block's next
+        const bool has_paired_map = pairing.applies() && !transposed;
+        if (has_paired_map) at.line = uint32_t(at.line) / (2 * pairing.run);
         const auto load_box = [&](const CUtensorMap& map, uint32_t to, BoxOrigin origin) {
-            if (sharers > 1)
+            if (pairing.applies() && transposed) {  // each box is one run
+                const uint32_t run = origin.byte / kBlockBytes;
+                origin.byte = run / 2 * kBlockBytes + run % 2 * 2 * pairing.half;
+            }
+            if (has_paired_map && sharers > 1)
+                tma_multicast_pairs(to, map, origin, ring.full(), ranks);
+            else if (has_paired_map)
+                tma_load_pairs(to, map, origin, ring.full());
+            else if (sharers > 1)
                 tma_multicast(to, map, origin, ring.full(), ranks);
             else
                 tma_load(to, map, origin, ring.full());
@@ -97,11 +108,11 @@ class ScaleStream {
 
   public:
     HOPPER_DEVICE ScaleStream(const ScaleWords& scales, int batch, int first_line,
-                              BlockRange blocks, int count = kMostLines)
+                              BlockRange blocks, int count = kMostLines, Pairing pairing = {})
         : is_whole_(count * kWords == 32 * kCopies),
           copies_(ceil_div(count * kWords - lane_index(), 32)) {
         const auto index_of = [&](int line) {
-            return min(line, scales.lines - 1) >> scales.line_shift;
+            return min(pairing.line_of(line), scales.lines - 1) >> scales.line_shift;
         };
         const int word = blocks.first * kWords + lane_index() % kWords;
         words_left_ = scales.words_per_line - word;

@@ -141,6 +141,25 @@ HOPPER_DEVICE void tma_multicast(uint32_t to, const CUtensorMap& map, BoxOrigin 
         : "memory");
 }
 
+// From a map of paired lines, whose box starts at a whole pair of runs. `at.line` counts those.
+HOPPER_DEVICE void tma_load_pairs(uint32_t to, const CUtensorMap& map, BoxOrigin at,
+                                  uint32_t barrier) {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, 0, 0, %3, %4}], [%5];" ::"r"(to),
+        "l"(&map), "r"(at.byte), "r"(at.line), "r"(at.batch), "r"(barrier)
+        : "memory");
+}
+
+HOPPER_DEVICE void tma_multicast_pairs(uint32_t to, const CUtensorMap& map, BoxOrigin at,
+                                       uint32_t barrier, uint16_t ranks) {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster [%0], [%1, {%2, 0, 0, %3, %4}], [%5], %6;" ::"r"(to),
+        "l"(&map), "r"(at.byte), "r"(at.line), "r"(at.batch), "r"(barrier), "h"(ranks)
+        : "memory");
+}
+
 HOPPER_DEVICE void tma_store(const CUtensorMap& map, BoxOrigin at, uint32_t from) {
     asm volatile(
         "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(
@@ -213,7 +232,7 @@ HOPPER_DEVICE void store_matrices(uint32_t address, const uint32_t* from, bool o
             : "memory");
 }
 
-// Written as `if` statements, these four would become branches, which take turns.
+// Written as `if` statements, these would become branches, which take turns.
 
 HOPPER_DEVICE float4 load_shared_if(bool loads, uint32_t address) {
     float4 values{};
@@ -237,6 +256,12 @@ HOPPER_DEVICE void store_global_if(bool stores, void* address, uint2 values) {
         "{.reg .pred p; setp.ne.b32 p, %3, 0; @p st.global.v2.b32 [%0], {%1, %2};}" ::"l"(address),
         "r"(values.x), "r"(values.y), "r"(int(stores))
         : "memory");
+}
+
+HOPPER_DEVICE void store_word_if(bool stores, void* address, uint32_t word) {
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.b32 [%0], %1;}" ::"l"(address),
+                 "r"(word), "r"(int(stores))
+                 : "memory");
 }
 
 // Into any block of the cluster, whose barrier counts the bytes.

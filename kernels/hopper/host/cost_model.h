@@ -44,7 +44,8 @@ double input_lines(const Gemm& gemm) {
 }
 
 double output_lines(const Gemm& gemm) {
-    return double(gemm.batch) * gemm.x.lines * gemm.y.lines * bits_of(gemm.epilogue.d.format) / 8 /
+    const Epilogue& epilogue = gemm.epilogue;
+    return double(gemm.batch) * epilogue.rows * epilogue.cols * bits_of(epilogue.d.format) / 8 /
            kBlockBytes;
 }
 
@@ -272,7 +273,7 @@ class TiledEstimate {
                                             : costs.slab_us;
         return store_us * (form_.buffers() == 1 ? costs.one_buffer : 1) +
                (form_.epilogue.reads_tensors() ? costs.vector_slab_us : 0) +
-               (form_.epilogue.activation == GEMM_GELU ? costs.slab_us : 0);
+               (is_one_of(form_.epilogue.activation, {GEMM_GELU, GEMM_SWIGLU}) ? costs.slab_us : 0);
     }
     double slabs() const {
         return form_.strips() *

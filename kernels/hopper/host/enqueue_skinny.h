@@ -25,7 +25,9 @@ int lay_out_shared_memory(SkinnyParams& params, const SkinnyForm& form, int budg
     const bool needs_inbox = params.team.value > 1 || !form.stores_quads || params.y_depth > 1;
     params.inbox_bytes = needs_inbox ? round_up(form.cols / 8, params.team.value) * kPieceBytes : 0;
     // wgmma always reads 64 lines of X, which may reach past the last stage.
-    const int overreach_bytes = (64 - params.group_rows - params.cols) * kBlockBytes;
+    const int last_rows =
+        params.sharing == Sharing::kRows ? params.rows - params.group_rows : params.rows;
+    const int overreach_bytes = (64 - last_rows - params.cols) * kBlockBytes;
     const int inbox_bytes = std::max(kSkinnyWarps * params.inbox_bytes, overreach_bytes);
     const int per_stage = params.stage_bytes + params.scale_bytes + Ring::kBytesPerStage;
     const int stages =
@@ -52,6 +54,7 @@ void enqueue_skinny(Gemm gemm, const Variant& variant, const Device& device, Rec
                                                    : kDirect};
     form.scale_format = gemm.x.block_scales.format;
     params.group_rows = params.sharing == Sharing::kRows ? variant.rows / 2 : variant.rows;
+    if (gemm.x.paired) params.group_rows = round_up(params.group_rows, 2 * kShortRun);
     if (gemm.microscaled()) {
         gemm.x = prepare_codes(gemm.x, repacker), gemm.y = prepare_codes(gemm.y, repacker);
         params.x_scales = micro_scale_words(gemm.x, repacker);
@@ -77,14 +80,15 @@ void enqueue_skinny(Gemm gemm, const Variant& variant, const Device& device, Rec
     params.epilogue = gemm.epilogue;
     params.row_tiles = Divisor(ceil_div(gemm.x.lines, variant.rows));
     params.col_tiles = Divisor(ceil_div(gemm.y.lines, variant.cols));
-    params.sources[0] = launcher.source_of(gemm.x, {variant.rows, 1, true}, params.maps[0]);
+    form.stores_quads = stores_quads(gemm.epilogue), form.epilogue = gemm.epilogue_form();
+    params.sources[0] =
+        launcher.source_of(gemm.x, {variant.rows, 1, true, form.run()}, params.maps[0]);
     params.sources[1] =
         launcher.source_of(gemm.y, {variant.cols, 1, params.y_depth == 1}, params.maps[1]);
     params.k_blocks = gemm.x.k_blocks();
     params.split = Divisor(variant.split);
     params.stage_bytes = (variant.rows + params.y_depth * variant.cols) * kBlockBytes;
     params.team = Divisor(variant.split * (params.sharing == Sharing::kBlocks ? 2 : 1));
-    form.stores_quads = stores_quads(gemm.epilogue), form.epilogue = gemm.epilogue_form();
     params.timeline = records.timeline, params.tile_log = records.tiles;
 
     const int64_t tiles = int64_t(params.row_tiles.value) * params.col_tiles.value * gemm.batch;

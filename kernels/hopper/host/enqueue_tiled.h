@@ -82,8 +82,8 @@ void enqueue_tiled(Gemm gemm, const Variant& variant, const Device& device, Reco
     params.schedule = schedule_of(gemm, variant, waves);
     params.sources[0] = launcher.source_of(
         gemm.x, {variant.rows, variant.cluster_cols, !gemm.groups}, params.maps[0]);
-    params.sources[1] =
-        launcher.source_of(gemm.y, {variant.cols, variant.cluster_rows, true}, params.maps[1]);
+    params.sources[1] = launcher.source_of(
+        gemm.y, {variant.cols, variant.cluster_rows, true, form.run}, params.maps[1]);
     params.x_scales = gemm.x.fp32_scale_words(), params.y_scales = gemm.y.fp32_scale_words();
     params.epilogue = gemm.epilogue;
     params.timeline = records.timeline, params.tile_log = records.tiles;

@@ -16,6 +16,7 @@ struct Operand {
     int lines, k, batch;
     View block_scales;  // [line / scale_lines, block]
     int scale_lines;
+    bool paired;  // its halves are SwiGLU's gate and up
 
     int bits() const { return bits_of(elements.format); }
     int64_t pitch() const { return k_major ? elements.row_stride : elements.col_stride; }
@@ -31,6 +32,12 @@ struct Operand {
 
     // Whether TMA can read it where it lies.
     bool aligned() const { return (pitch() | elements.batch_stride) * bits() % 128 == 0; }
+
+    // TMA would read the last run of such an operand past its end, so it gets a copy with room.
+    bool ends_inside_run() const { return paired && lines % (2 * kShortRun); }
+
+    // Only 16-bit wgmma transposes.
+    bool stays_k_outermost() const { return !k_major && bits() == 16 && !ends_inside_run(); }
 
     ScaleWords fp32_scale_words() const {
         return {block_scales, scale_lines == 128 ? 7 : 0, lines, k_blocks()};
@@ -158,8 +165,9 @@ const char* why_results_unsupported(const gemm_problem& problem) {
                    : "C, D and the bias must be bf16, fp16 or fp32";
     }
     if (problem.accumulator != GEMM_INT32 || !all_are({GEMM_INT32}) ||
-        gemm_roles_present(&problem) & kScaleRoles || problem.activation == GEMM_GELU)
-        return "int8 goes with int32 for the sums, C, D and the bias, and takes no scales or GELU";
+        gemm_roles_present(&problem) & kScaleRoles || problem.activation > GEMM_RELU)
+        return "int8 goes with int32 for the sums, C, D and the bias, and takes no scales, GELU "
+               "or SwiGLU";
     for (double factor : {problem.alpha, problem.beta})
         if (std::abs(factor) > 1 << 24 || factor != int(factor))
             return "with int8, alpha and beta must be whole numbers up to 2^24";
@@ -188,6 +196,7 @@ Operand operand_of(const gemm_problem& problem, void* const* data, int role, Vie
     const bool per_line = scaling_of(problem, scale_role) == Scaling::kLine;
     (per_line ? line_scales : operand.block_scales) = by_lines(scale_role);
     operand.scale_lines = shape_of(problem.tensors[scale_role], is_a).lines;
+    operand.paired = !is_a && problem.activation == GEMM_SWIGLU;
     return operand;
 }
 
@@ -197,8 +206,10 @@ const char* why_unsupported(const gemm_problem& problem) {
     if (problem.abi_version != GEMM_ABI_VERSION) return "built for another version of abi.h";
     if (gemm_has_quantised_weights(&problem))
         return "no kernel for weight-only formats, or for int8 with scales";
-    if (gemm_roles_present(&problem) & ~kKnownRoles || problem.activation > GEMM_GELU)
+    if (gemm_roles_present(&problem) & ~kKnownRoles ||
+        (problem.activation > GEMM_GELU && problem.activation != GEMM_SWIGLU))
         return "training epilogues (auxiliary tensors and bias gradients) are not implemented";
+    if (problem.activation == GEMM_SWIGLU && problem.n % 2) return "SwiGLU needs an even N";
     if (const char* reason = why_formats_unsupported(problem)) return reason;
     if (const char* reason = why_results_unsupported(problem)) return reason;
     if (problem.m > kMostSide || problem.n > kMostSide || problem.k > kMostSide)
@@ -237,7 +248,7 @@ Gemm restate(const gemm_problem& problem, void* const* data) {
     epilogue.tensor_scales[1] = static_cast<const float*>(data[GEMM_TENSOR_SCALE_B]);
     epilogue.alpha = problem.alpha, epilogue.beta = problem.beta;
     epilogue.activation = problem.activation;
-    epilogue.rows = problem.m, epilogue.cols = problem.n;
+    epilogue.rows = problem.m, epilogue.cols = problem.tensors[GEMM_D].cols;
     return gemm;
 }
 
@@ -259,7 +270,7 @@ Mode Gemm::mode() const {
     if (x.bits() != 16)
         return kFp8 + (x_format == GEMM_E5M2 ? kXE5m2 : 0) + (y_format == GEMM_E5M2 ? kYE5m2 : 0);
     return (x_format == GEMM_BF16 ? kBf16 : kFp16) + (x.k_major ? 0 : kXTransposed) +
-           (y.k_major ? 0 : kYTransposed);
+           (y.stays_k_outermost() ? kYTransposed : 0);
 }
 
 EpilogueForm Gemm::epilogue_form() const {
@@ -283,18 +294,18 @@ Gemm Gemm::transposed() const {
     return other;
 }
 
-// Tiles take groups along X. They are fastest if Y's block scales span many lines, and otherwise
-// if D's rows are contiguous.
+// Tiles take groups along X, and SwiGLU's pairs along Y. They are fastest if Y's block scales span
+// many lines, and otherwise if D's rows are contiguous.
 Gemm oriented_for_tiles(const Gemm& gemm) {
-    if (gemm.groups) return gemm;
+    if (gemm.groups || gemm.y.paired) return gemm;
     if (gemm.block_scaled() && gemm.x.scale_lines != gemm.y.scale_lines)
         return gemm.y.scale_lines == 1 ? gemm.transposed() : gemm;
     return gemm.epilogue.d.col_stride == 1 ? gemm : gemm.transposed();
 }
 
-// Y is the short side.
+// Y is the short side, and SwiGLU's pairs lie along X.
 Gemm oriented_for_skinny(const Gemm& gemm) {
-    return gemm.x.lines <= gemm.y.lines ? gemm.transposed() : gemm;
+    return gemm.x.lines <= gemm.y.lines || gemm.y.paired ? gemm.transposed() : gemm;
 }
 
 }  // namespace hopper

@@ -47,11 +47,13 @@ class Launcher {
         int lines;
         int sharers;   // blocks that each load a part of a tile
         bool regular;  // tiles start at multiples of `lines`, and take one box a block
+        int run = 0;   // see Pairing
     };
     Source source_of(const Operand& operand, Tiling tiling, SourceMaps& maps);
 
     struct Extents {
         int64_t line_bytes, lines, batch, pitch_bytes, batch_stride_bytes;
+        int run = 0;  // in which a box deals the two halves of the lines
     };
     // Boxes of whole k-blocks are swizzled.
     CUtensorMap map_of(void* data, Extents extents, int box_lines, int box_bytes = kBlockBytes);
@@ -107,14 +109,23 @@ CUtensorMap Launcher::map_of(void* data, Extents extents, int box_lines, int box
     if (rehearses_) return map;
     if (extents.batch_stride_bytes == 0)
         extents.batch = 1, extents.batch_stride_bytes = extents.lines * extents.pitch_bytes;
-    const cuuint64_t sizes[] = {cuuint64_t(extents.line_bytes), cuuint64_t(extents.lines),
-                                cuuint64_t(extents.batch)};
-    const cuuint64_t strides[] = {cuuint64_t(extents.pitch_bytes),
-                                  cuuint64_t(extents.batch_stride_bytes)};
-    const cuuint32_t box[] = {cuuint32_t(box_bytes), cuuint32_t(box_lines), 1}, steps[] = {1, 1, 1};
+    cuuint64_t sizes[5] = {cuuint64_t(extents.line_bytes)}, strides[4];
+    cuuint32_t box[5] = {cuuint32_t(box_bytes)}, axes = 1;
+    const cuuint32_t steps[] = {1, 1, 1, 1, 1};
+    const auto add_axis = [&](int64_t size, int64_t stride_bytes, int in_box) {
+        sizes[axes] = size, strides[axes - 1] = stride_bytes, box[axes++] = in_box;
+    };
+    if (const int64_t run = extents.run, half = extents.lines / 2; run) {
+        add_axis(run, extents.pitch_bytes, run);
+        add_axis(2, half * extents.pitch_bytes, 2);
+        add_axis(ceil_div(half, run), run * extents.pitch_bytes, box_lines / (2 * run));
+    } else {
+        add_axis(extents.lines, extents.pitch_bytes, box_lines);
+    }
+    add_axis(extents.batch, extents.batch_stride_bytes, 1);
     if (!map_encoder() ||
         map_encoder()(
-            &map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 3, data, sizes, strides, box, steps,
+            &map, CU_TENSOR_MAP_DATA_TYPE_UINT8, axes, data, sizes, strides, box, steps,
             CU_TENSOR_MAP_INTERLEAVE_NONE,
             box_bytes == kBlockBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE))
@@ -123,19 +134,23 @@ CUtensorMap Launcher::map_of(void* data, Extents extents, int box_lines, int box
 }
 
 Source Launcher::source_of(const Operand& operand, Tiling tiling, SourceMaps& maps) {
-    const bool takes_turns =
-        operand.k_major && tiling.lines % (8 * tiling.sharers);  // the swizzle spans 8 lines
+    const int step = tiling.run ? 2 * tiling.run : 8;  // the swizzle spans 8 lines
+    const bool takes_turns = operand.k_major && tiling.lines % (step * tiling.sharers);
     int box_lines = tiling.lines / (takes_turns ? 1 : tiling.sharers), edge_line = INT_MAX,
         edge_lines = 0;
     Extents extents{operand.line_bytes(), operand.lines, operand.batch,
                     operand.pitch() * operand.bits() / 8,
                     operand.elements.batch_stride * operand.bits() / 8};
-    if (!operand.k_major)
+    if (operand.k_major)
+        extents.run = tiling.run;
+    else
         extents.line_bytes = 2 * operand.lines, extents.lines = operand.k, box_lines = 64;
     maps.whole = map_of(operand.elements.data, extents, box_lines);
+    if (operand.ends_inside_run()) take<uint8_t>(kShortRun * extents.pitch_bytes);
     if (operand.k_major && tiling.regular) {
-        edge_lines = operand.lines % tiling.lines;
-        edge_line = operand.lines - edge_lines;
+        const int lines = tiling.run ? round_up(operand.lines, step) : operand.lines;
+        edge_lines = lines % tiling.lines;
+        edge_line = lines - edge_lines;
         if (edge_lines) maps.edge = map_of(operand.elements.data, extents, edge_lines);
     }
     return {box_lines, edge_line, edge_lines, operand.elements.batch_stride != 0, takes_turns};

@@ -64,10 +64,11 @@ class Candidates {
         const int down = ceil_div(gemm.x.lines, variant.rows),
                   across = ceil_div(gemm.y.lines, variant.cols);
         // Whole slabs suit every layout and every way of storing.
-        const int step = gemm.x.bits() < 16 || !gemm.y.k_major ? 16 : 8;
+        const int step = gemm.x.bits() < 16 || !gemm.y.k_major || gemm.y.paired ? 16 : 8;
+        const int block_step = gemm.y.paired ? 16 : 8;
         const auto is_worth_trying = [&](int depth) {
             return variant.cols % (gemm.promotes ? 32 : kSlabCols) == 0 ||
-                   is_snug(gemm.y.lines, variant.cols, std::lcm(step, 8 * depth));
+                   is_snug(gemm.y.lines, variant.cols, std::lcm(step, block_step * depth));
         };
         if (variant.cols % step) return;
         for (const auto& [rows, cols] : kPlanes) {
@@ -82,7 +83,8 @@ class Candidates {
                 Variant deep = variant;
                 deep.cluster_depth = depth;
                 if (depth > 1 && deep.cluster_blocks() <= kMostClusterBlocks &&
-                    units <= device_.clusters[deep.cluster_blocks()] && is_worth_trying(depth))
+                    units <= device_.clusters[deep.cluster_blocks()] && is_worth_trying(depth) &&
+                    !why_tile_unfit(gemm, deep))
                     add_if_fit(gemm, deep);
             }
         }

@@ -15,6 +15,7 @@ class Repacker {
     Operand copy(const Operand& operand, bool to_k_major);
 
     Operand copy_if_needed(const Operand& operand, bool to_k_major) {
+        if (operand.ends_inside_run()) return copy(operand, true);
         return operand.aligned() && (operand.k_major || !to_k_major) ? operand
                                                                      : copy(operand, to_k_major);
     }

@@ -113,7 +113,9 @@ const char* why_unfit_for_skinny(const Gemm& gemm, const Variant& variant, const
                            (x.elements.format == GEMM_E4M3 && x.block_scales.format == GEMM_E8M0);
     if (gemm.microscaled() && !(decodable && is_one_of(cols, {16, 32, 64})))
         return "skinny tiles decode e2m1 and MX e4m3, and are then 16, 32 or 64 wide";
-    if (x.bits() == 16 && !x.k_major && rows % 64)
+    if (x.paired && (rows % (2 * kShortRun) || x.stays_k_outermost()))
+        return "with SwiGLU a skinny tile has a multiple of 16 rows, and no 16-bit B with K outermost";
+    if (x.stays_k_outermost() && rows % 64)
         return "an operand with K outermost is read 64 lines at a time";
     // A team has at most 8 warps.
     if (variant.split >
@@ -201,6 +203,16 @@ Store store_of(const Gemm& gemm, int written_cols) {
     return d.col_stride == 1 && whole_slabs ? kRowsInSectors : kFromRegisters;
 }
 
+// Short runs suit every width. Long ones are whole boxes, and keep block scales few.
+int run_of(const Gemm& gemm, const Variant& variant) {
+    const Operand& y = gemm.y;
+    if (!y.paired) return 0;
+    const bool shares_scales = gemm.block_scaled() && y.scale_lines > 1 &&
+                               y.lines % (2 * kLongRun) == 0 &&
+                               variant.cols % (2 * kLongRun * variant.cluster_depth) == 0;
+    return y.stays_k_outermost() || shares_scales ? kLongRun : kShortRun;
+}
+
 // The passes may still change its mode and add to its epilogue.
 TiledForm tiled_form_of(const Gemm& gemm, const Variant& variant, const Waves& waves,
                         bool promotes) {
@@ -211,8 +223,11 @@ TiledForm tiled_form_of(const Gemm& gemm, const Variant& variant, const Waves& w
         waves.clusters == waves.units && !form.streams && !form.grouped && !form.pingpong;
     form.mode = form.other_mode = gemm.mode();
     form.promotes = promotes;
-    if (gemm.block_scaled())
-        form.scale_cols = std::gcd(gemm.y.scale_lines, std::gcd(variant.cols, kSlabCols));
+    form.run = run_of(gemm, variant);
+    if (gemm.block_scaled()) {
+        const int neighbours = gemm.y.ends_inside_run() ? 1 : form.run ? form.run : kSlabCols;
+        form.scale_cols = std::gcd(gemm.y.scale_lines, std::gcd(variant.cols, neighbours));
+    }
     form.store = store_of(gemm, form.written_cols());
     form.epilogue = gemm.epilogue_form();
     return form;
@@ -225,6 +240,10 @@ const char* why_tile_unfit(const Gemm& gemm, const Variant& variant) {
     if ((gemm.x.elements.format == GEMM_INT8 || can_fold(gemm)) && cols % 16)
         return "int8 is multiplied in widths that are multiples of 16";
     if (gemm.groups && variant.swapped) return "groups cannot be swapped";
+    if (gemm.x.paired) return "SwiGLU cannot be swapped";
+    if (gemm.y.paired && cols % (2 * run_of(gemm, variant) * variant.cluster_depth))
+        return "with SwiGLU each block of a tile takes a multiple of 16 columns, or of 128 where a "
+               "16-bit B has K outermost";
     if (variant.may_fold_to_fp8 && !can_fold(gemm)) return "only MXFP4 folds into fp8";
     const bool promotes = gemm.promotes || variant.may_fold_to_fp8;
     if (variant.pingpong && (promotes || rows > 128))

@@ -242,9 +242,18 @@ HOPPER_DEVICE void multiply_in_fp64(const ConvertParams& params) {
     for (int line = blockIdx.x; line < params.batch * epilogue.rows; line += gridDim.x) {
         const int batch = line / epilogue.rows, row = line % epilogue.rows;
         for (int col = threadIdx.x; col < epilogue.cols; col += kConvertThreads) {
-            const double sum =
-                exact_product(params.operands[0].from, params.operands[1].from, batch, row, col);
-            finish_element(epilogue, sum * alpha, batch, row, col);
+            const auto value_at = [&](int col) -> float {
+                return alpha * exact_product(params.operands[0].from, params.operands[1].from,
+                                             batch, row, col);
+            };
+            if (epilogue.activation != GEMM_SWIGLU) {
+                finish_element(epilogue, value_at(col), batch, row, col);
+                continue;
+            }
+            const int up_col = col + epilogue.cols;
+            const float gate = with_addends(epilogue, value_at(col), batch, row, col);
+            const float up = with_addends(epilogue, value_at(up_col), batch, row, up_col);
+            store_element(epilogue.d, swiglu(gate, up), batch, row, col);
         }
     }
 }

@@ -19,7 +19,13 @@ struct SkinnyLayout {
     static constexpr bool kScaled = kForm.scale_format != GEMM_ABSENT;
     static constexpr bool kStoresQuads = kForm.stores_quads;
     static constexpr int kXFormat = kForm.x_format, kScaleFormat = kForm.scale_format;
+    static constexpr int kRun = kForm.run();
 };
+
+template <typename Layout>
+HOPPER_DEVICE Pairing pairing_of(const SkinnyParams& params, bool is_x) {
+    return {Layout::kRun, is_x ? params.epilogue.rows : 0};
+}
 
 // Every warp passes this once, after all that it can prepare without the barriers.
 HOPPER_DEVICE void wait_for_barriers(const SkinnyParams& params) {
@@ -31,10 +37,11 @@ template <typename Layout, typename Start>
 HOPPER_DEVICE void load_skinny_scales(const SkinnyParams& params, const SkinnyTile& tile,
                                       BlockRange blocks, Ring ring, Start start) {
     const uint32_t first_stage = shared_base() + params.scales_offset;
+    const Pairing pairing = pairing_of<Layout>(params, true);
     if constexpr (Layout::kSummation == kDecoded) {
         constexpr int kWords = Decoding<Layout::kXFormat, Layout::kScaleFormat>::kScaleWords;
         ScaleStream<kMostSkinnyRows, kWords> x(params.x_scales, tile.batch, tile.row, blocks,
-                                               params.rows);
+                                               params.rows, pairing);
         start();
         load_scales(ring, first_stage, params.scale_bytes, blocks.count,
                     [&](uint32_t to) { x.copy_next(to); });
@@ -48,9 +55,10 @@ HOPPER_DEVICE void load_skinny_scales(const SkinnyParams& params, const SkinnyTi
         };
         // This loop can decide a small tile's speed, so it makes no copy that is not needed.
         if (params.rows > 64)
-            load(ScaleStream<kMostSkinnyRows>(params.x_scales, tile.batch, tile.row, blocks));
+            load(ScaleStream<kMostSkinnyRows>(params.x_scales, tile.batch, tile.row, blocks,
+                                              kMostSkinnyRows, pairing));
         else
-            load(ScaleStream<64>(params.x_scales, tile.batch, tile.row, blocks));
+            load(ScaleStream<64>(params.x_scales, tile.batch, tile.row, blocks, 64, pairing));
     }
     wait_for_copies();
 }
@@ -67,13 +75,14 @@ HOPPER_DEVICE void produce_skinny_tile(const SkinnyParams& params, const SkinnyT
     if (warp < kSkinnyWarps + 2) {
         if (elect_one()) prefetch_maps(params.maps[is_y], params.sources[is_y]);
         __syncwarp();
-        const OperandStream stream{params.maps[is_y],
-                                   params.sources[is_y],
-                                   shared_base() + is_y * params.rows * kBlockBytes,
-                                   params.stage_bytes,
-                                   is_y ? params.cols : params.rows,
-                                   !is_y && is_transposed(Layout::kMode, kXTransposed),
-                                   is_y && Layout::kSummation == kDecoded ? params.y_depth : 1};
+        OperandStream stream{params.maps[is_y],
+                             params.sources[is_y],
+                             shared_base() + is_y * params.rows * kBlockBytes,
+                             params.stage_bytes,
+                             is_y ? params.cols : params.rows,
+                             !is_y && is_transposed(Layout::kMode, kXTransposed),
+                             is_y && Layout::kSummation == kDecoded ? params.y_depth : 1};
+        stream.pairing = pairing_of<Layout>(params, !is_y);
         stream.load(ring, tile.batch, is_y ? tile.col : tile.row, blocks, timeline, start);
     } else if constexpr (Layout::kScaled) {
         load_skinny_scales<Layout>(params, tile, blocks, ring, start);
@@ -82,8 +91,10 @@ HOPPER_DEVICE void produce_skinny_tile(const SkinnyParams& params, const SkinnyT
     }
     if (warp == kSkinnyWarps + 2 && params.tile_log.is_kept()) {
         wait_for_previous_kernel();
+        constexpr int kSumsPerResult = Layout::kRun ? 2 : 1;
         if (elect_one())
-            params.tile_log.add(tile.batch, tile.row, tile.col, params.rows, params.cols);
+            params.tile_log.add(tile.batch, tile.row / kSumsPerResult, tile.col,
+                                params.rows / kSumsPerResult, params.cols);
         __syncwarp();
     }
 }
@@ -129,7 +140,9 @@ struct SkinnyGemm {
 
     static HOPPER_DEVICE void run(const Params& params) {
         using Writer = SkinnyWriter<Layout>;
-        if (threadIdx.x < 32 * kSkinnyWarps) prefetch_head(params.heads[threadIdx.x / 128]);
+        if (threadIdx.x < 32 * kSkinnyWarps)
+            prefetch_head(params.heads[threadIdx.x / 128],
+                          pairing_of<Layout>(params, threadIdx.x < 128));
         Timeline timeline(params.timeline, 2);
         const int warp = warp_index();
         const bool clustered = params.split.value > 1;

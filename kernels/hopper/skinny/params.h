@@ -22,6 +22,11 @@ struct SkinnyForm {
     int scale_format;  // of X's block scales, if it has any
     int stores_quads;  // D takes four rows in one store
     EpilogueForm epilogue;
+
+    // In which X's lines are dealt (see Pairing).
+    HOPPER_BOTH constexpr int run() const {
+        return epilogue.activation == GEMM_SWIGLU ? kShortRun : 0;
+    }
 };
 
 // What the two warpgroups of a tile divide between them.
@@ -33,7 +38,7 @@ struct SkinnyParams {
     int k_blocks;
     Sharing sharing;
     int rows, cols;  // of a tile
-    int group_rows;  // lines of X for one warpgroup: a multiple of 8, at most 64
+    int group_rows;  // lines of X for the first warpgroup: a multiple of 8, at most 64
     Divisor split;   // blocks in a cluster, which share a tile and divide K
     Divisor row_tiles, col_tiles;
     int stages, stage_bytes, scale_bytes, inbox_bytes;

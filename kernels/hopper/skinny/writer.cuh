@@ -3,6 +3,7 @@
 // The warps that hold the same 16 rows form a *team*: one or two in each block of the cluster.
 // Their sums are dealt out in *pieces* of 16 x 8. Each warp sends the pieces that are not its own
 // to their owners' inboxes in shared memory, and adds what it receives in a fixed order.
+// With SwiGLU a piece's upper eight rows are gates, and it makes 8 x 8 of D.
 #pragma once
 
 #include "../device/finisher.cuh"
@@ -30,6 +31,7 @@ class SkinnyWriter {
     static constexpr int kCols = Layout::kCols;
     static constexpr bool kDecodes = Layout::kSummation == kDecoded;
     static constexpr int kPieces = kCols / 8;
+    static constexpr bool kPaired = Layout::kRun > 0;
 
   public:
     // Before the block's first barrier.
@@ -52,6 +54,11 @@ class SkinnyWriter {
                warp % 4 * 16;
         col_ = tile.col + (params.sharing == Sharing::kCols ? group * kCols : 0);
         rows_ = min(params.group_rows - warp % 4 * 16, params.epilogue.rows - row_);
+        if constexpr (kPaired) {  // from here on, rows of D
+            rows_ = min(params.group_rows - warp % 4 * 16, tile.row + params.rows - row_) / 2;
+            row_ /= 2;
+            rows_ = min(rows_, params.epilogue.rows - row_);
+        }
 
         // Lane j looks after piece j.
         const int owner = params.team.remainder(lane);
@@ -72,7 +79,7 @@ class SkinnyWriter {
         if constexpr (!Layout::kStoresQuads) return;
         finisher_.load({row_, col_, params.epilogue.rows, tile.batch, tile.batch});
         const View& d = params.epilogue.d;
-        const int quad_row = lane % 2 * 8 + lane % 4 / 2 * 4;
+        const int quad_row = kPaired ? lane % 4 * 2 : lane % 2 * 8 + lane % 4 / 2 * 4;
         quad_ =
             static_cast<uint16_t*>(d.data) + d.offset(tile.batch, row_ + quad_row, col_ + lane / 4);
         const int cols_left = quad_row < rows_ ? params.epilogue.cols - col_ - lane / 4 : 0;
@@ -124,11 +131,13 @@ class SkinnyWriter {
             float probe = 0;  // lines past `rows_` hold whatever followed the tile
 #pragma unroll
             for (int i = 0; i < kCols / 2; ++i)
-                if (lane_index() / 4 + i / 2 % 2 * 8 < rows_) probe += sums[i];
+                if (lane_index() / 4 + (kPaired ? 0 : i / 2 % 2 * 8) < rows_) probe += sums[i];
             in_quads &= __all_sync(~0u, isfinite(probe));
         }
         if (__builtin_expect(!in_quads, 0))
             write_elements(sums);
+        else if constexpr (kPaired)
+            write_pairs(sums);
         else
             write_quads(sums);
     }
@@ -174,6 +183,18 @@ class SkinnyWriter {
         });
     }
 
+    // The same for SwiGLU, whose pieces leave a lane two rows.
+    HOPPER_DEVICE void write_pairs(float (&sums)[kCols / 2]) const {
+        constexpr int kFormat = Layout::kForm.epilogue.d_format;
+        finisher_.template apply<kCols>(sums, 0, 0, kCols);
+        uint16_t* to = quad_;
+        for_each_piece([&](int piece) {
+            const float* from = sums + 4 * piece;
+            store_word_if(stored_ >> piece & 1, to, transpose_8x8(pack<kFormat>(from[0], from[1])));
+            to += 8 * params_.epilogue.d.col_stride;
+        });
+    }
+
     // Goes through shared memory, so that the long epilogue's code exists once.
     HOPPER_DEVICE void write_elements(const float (&sums)[kCols / 2]) const {
         const Epilogue& epilogue = params_.epilogue;
@@ -186,23 +207,38 @@ class SkinnyWriter {
             const int row_in_warp = lane_index() / 4 + i / 2 % 2 * 8, row = row_ + row_in_warp;
             const int col = col_ + i / 4 * 8 + lane_index() % 4 * 2 + i % 2;
             if (!(owned_ >> i / 4 & 1) || row_in_warp >= rows_ || col >= epilogue.cols) continue;
-            const float sum = shared_at<float>(own_slots() + i / 4 * kPieceBytes + i % 4 * 4);
-            float scale = finisher_.alpha();
-            if (epilogue.x_line_scales.present())
-                scale *= load_element(epilogue.x_line_scales, tile_.batch, row, 0);
-            if (epilogue.y_line_scales.present())
-                scale *= load_element(epilogue.y_line_scales, tile_.batch, col, 0);
-            float value = sum * scale;
-            if (kDecodes && !isfinite(sum))
-                value = exact_product(params_.x_mx, params_.y_mx, tile_.batch, row, col) * scale;
-            finish_element(epilogue, value, tile_.batch, row, col);
+            if constexpr (!kPaired) {
+                finish_element(epilogue, scaled_sum(i, row, col), tile_.batch, row, col);
+            } else if (row_in_warp < kShortRun) {
+                const auto value_of = [&](int sum, int line) {
+                    return with_addends(epilogue, scaled_sum(sum, line, col), tile_.batch, line,
+                                        col);
+                };
+                const float value = swiglu(value_of(i, row), value_of(i + 2, row + epilogue.rows));
+                store_element(epilogue.d, value, tile_.batch, row, col);
+            }
         }
+    }
+
+    // Sum `i` of this lane, from shared memory.
+    HOPPER_DEVICE float scaled_sum(int i, int row, int col) const {
+        const Epilogue& epilogue = params_.epilogue;
+        const float sum = shared_at<float>(own_slots() + i / 4 * kPieceBytes + i % 4 * 4);
+        float scale = finisher_.alpha();
+        if (epilogue.x_line_scales.present())
+            scale *= load_element(epilogue.x_line_scales, tile_.batch, row, 0);
+        if (epilogue.y_line_scales.present())
+            scale *= load_element(epilogue.y_line_scales, tile_.batch, col, 0);
+        float value = sum * scale;
+        if (kDecodes && !isfinite(sum))
+            value = exact_product(params_.x_mx, params_.y_mx, tile_.batch, row, col) * scale;
+        return value;
     }
 
     const SkinnyParams& params_;
     const SkinnyTile& tile_;
     const int warp_;
-    Finisher<Layout, kCols, 1> finisher_;
+    Finisher<Layout, kCols, 1, Layout::kRun> finisher_;
     int member_, row_, rows_, col_;
     uint32_t owned_, sent_, stored_;  // pieces, a bit each; the last as this lane's quads
     uint32_t destination_, destination_barrier_;

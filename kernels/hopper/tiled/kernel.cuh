@@ -26,8 +26,9 @@ struct TiledGemm {
         Ring ring{shared_base() + Layout::kBarriers, Layout::kStages, plane,
                   Seat<Layout::kDepth>(params.schedule).part * plane};
         if (warp < kWarps) {
-            if (warp < 8) prefetch_head(params.heads[warp / 4]);
-            if (kGroups == 1) prefetch_head(params.heads[1]);
+            if (warp < 8)
+                prefetch_head(params.heads[warp / 4], pairing_of<Layout>(params, warp >= 4));
+            if (kGroups == 1) prefetch_head(params.heads[1], pairing_of<Layout>(params, true));
             ring.init(warp, kWarps, Layout::kScaleCols ? 2 + 32 : 2,
                       Layout::kPingpong ? 4 : kWarps);
             if constexpr (Layout::kDepth > 1) ClusterSum<Layout>::init_inbox(warp);

@@ -29,6 +29,7 @@ struct TiledForm {
     int scale_cols;  // that share one of Y's block scales in a stage; 0 without block scales
     int store;
     EpilogueForm epilogue;
+    int run;  // in which Y's lines are dealt (see Pairing); 0 without SwiGLU
 
     // Of consumers. Each takes one or two strips, which are 64 rows.
     HOPPER_BOTH constexpr int groups() const { return pingpong || rows == 256 ? 2 : rows / 64; }
@@ -46,7 +47,10 @@ struct TiledForm {
         return consumer_registers() - 24 - strips() * cols / 2 - promoted - scales;
     }
 
-    HOPPER_BOTH constexpr int written_cols() const { return cols / depth; }
+    // A block finishes `summed_cols` columns of the sums, which make `written_cols` of D.
+    HOPPER_BOTH constexpr int sums_per_result() const { return run ? 2 : 1; }
+    HOPPER_BOTH constexpr int summed_cols() const { return cols / depth; }
+    HOPPER_BOTH constexpr int written_cols() const { return summed_cols() / sums_per_result(); }
     HOPPER_BOTH constexpr int slabs() const {
         return strips() * ceil_div(written_cols(), kSlabCols);
     }
@@ -95,7 +99,7 @@ struct TiledForm {
         return one_tile ? stage_bytes() : (kSharedBytes - ring_bytes(stages())) / groups();
     }
     HOPPER_BOTH constexpr int inbox_bytes() const {
-        return (depth - 1) * 64 * strips() * written_cols() * 4;
+        return (depth - 1) * 64 * strips() * summed_cols() * 4;
     }
     HOPPER_BOTH constexpr int buffers() const {
         return store == kFromRegisters ? 0 : least(most(slabs(), 2), tray_room() / kBoxBytes);
@@ -153,6 +157,8 @@ struct TiledLayout {
     static constexpr int kGroups = kForm.groups(), kStrips = kForm.strips();
     static constexpr int kWarps = 4 * kGroups, kThreads = kForm.threads();
     static constexpr int kLoadedCols = kForm.loaded_cols(), kWrittenCols = kForm.written_cols();
+    static constexpr int kRun = kForm.run, kSumsPerResult = kForm.sums_per_result();
+    static constexpr int kSummedCols = kForm.summed_cols(), kResultCols = kCols / kSumsPerResult;
     static constexpr int kStages = kForm.stages(), kBuffers = kForm.buffers();
     static constexpr int kStageBytes = kForm.stage_bytes(), kScaleBytes = kForm.scale_bytes();
 

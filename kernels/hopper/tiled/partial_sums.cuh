@@ -69,7 +69,7 @@ HOPPER_DEVICE bool add_up_stream(Value (&sums)[kSums], const TiledParams& params
 template <typename Layout>
 class ClusterSum {
     static constexpr int kDepth = Layout::kDepth, kStrips = Layout::kStrips;
-    static constexpr int kStripQuads = Layout::kWrittenCols / 8, kQuads = kStrips * kStripQuads;
+    static constexpr int kStripQuads = Layout::kSummedCols / 8, kQuads = kStrips * kStripQuads;
     static constexpr int kPartBytes = kQuads * 32 * 16, kInboxBytes = (kDepth - 1) * kPartBytes;
 
   public:

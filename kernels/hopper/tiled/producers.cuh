@@ -21,6 +21,11 @@ HOPPER_DEVICE BlockRange blocks_of(const Tile& tile, bool backwards) {
     return backwards ? BlockRange{tile.k_end - 1, count, -1} : BlockRange{tile.k_begin, count, 1};
 }
 
+template <typename Layout>
+HOPPER_DEVICE Pairing pairing_of(const TiledParams& params, bool is_y) {
+    return {Layout::kRun, is_y ? params.epilogue.cols : 0};
+}
+
 // A producer's walk. `load` calls its last argument when it is about to touch the ring.
 template <typename Layout, typename Load>
 HOPPER_DEVICE void for_each_tile(Scheduler<Layout>& scheduler, const Ring& ring, Load load) {
@@ -50,9 +55,10 @@ HOPPER_DEVICE void produce_tiles(const TiledParams& params, int k_blocks, Ring& 
     stream.ranks =
         (is_y ? ((1 << cluster_rows) - 1) << cluster_rows * across : plan.x_sharers << down)
         << ring.first_sharer;
+    stream.pairing = pairing_of<Layout>(params, is_y);
     for_each_tile(scheduler, ring, [&](const Tile& tile, BlockRange blocks, auto start) {
-        stream.load(ring, is_y ? tile.y_batch : tile.batch, is_y ? tile.col : tile.row, blocks,
-                    timeline, start);
+        stream.load(ring, is_y ? tile.y_batch : tile.batch,
+                    is_y ? tile.col * Layout::kSumsPerResult : tile.row, blocks, timeline, start);
     });
     timeline.begin(kWaitingForSpace);
 }
@@ -60,11 +66,13 @@ HOPPER_DEVICE void produce_tiles(const TiledParams& params, int k_blocks, Ring& 
 template <typename Layout>
 HOPPER_DEVICE void produce_scales(const TiledParams& params, int k_blocks, Ring ring) {
     constexpr int kRows = Layout::kRows, kScaleCols = Layout::kScaleCols;
+    constexpr int kYScales = Layout::kCols / kScaleCols;
     Scheduler<Layout> scheduler(params, k_blocks);
     for_each_tile(scheduler, ring, [&](const Tile& tile, BlockRange blocks, auto start) {
         ScaleStream<kRows> x(params.x_scales, tile.batch, tile.row, blocks);
-        ScaleStream<Layout::kCols / kScaleCols, 1, kScaleCols> y(params.y_scales, tile.y_batch,
-                                                                 tile.col, blocks);
+        ScaleStream<kYScales, 1, kScaleCols> y(params.y_scales, tile.y_batch,
+                                               tile.col * Layout::kSumsPerResult, blocks, kYScales,
+                                               pairing_of<Layout>(params, true));
         start();
         load_scales(ring, shared_base() + Layout::kScales, Layout::kScaleBytes, blocks.count,
                     [&](uint32_t to) { x.copy_next(to), y.copy_next(to + kRows * 4); });
@@ -79,7 +87,7 @@ HOPPER_DEVICE void log_tiles(const TiledParams& params, int k_blocks) {
     for (Tile tile; lane_index() == 0 && scheduler.next(tile);) {
         const int rows = min(Layout::kRows, tile.row_end - tile.row);
         if (rows > 0 && tile.col < params.epilogue.cols)
-            params.tile_log.add(tile.batch, tile.row, tile.col, rows, Layout::kCols);
+            params.tile_log.add(tile.batch, tile.row, tile.col, rows, Layout::kResultCols);
         if (Layout::kOneTile) break;
     }
 }

@@ -12,7 +12,7 @@
 namespace hopper {
 
 struct Tile {
-    int row, col;
+    int row, col;        // in D
     int row_end;         // of the matrix, or of the group
     int batch, y_batch;  // they differ in a grouped GEMM
     int k_begin, k_end;  // in k-blocks
@@ -106,7 +106,7 @@ class Scheduler {
             band * height.value + unit - across * (is_last ? last_height.value : height.value);
         if (band % 2) across = plan_.units_across - 1 - across;  // turn back over cached columns
         tile.row = (down * plan_.cluster_rows.value + seat.down) * Layout::kRows;
-        tile.col = (across * plan_.cluster_cols + seat.across) * Layout::kCols;
+        tile.col = (across * plan_.cluster_cols + seat.across) * Layout::kResultCols;
         tile.row_end = plan_.rows;
     }
 
@@ -120,7 +120,7 @@ class Scheduler {
             if (index < height * plan_.units_across) {
                 const int across = index / height;
                 tile.row = first_row + (index - across * height) * Layout::kRows;
-                tile.col = across * Layout::kCols;
+                tile.col = across * Layout::kResultCols;
                 tile.batch = 0, tile.y_batch = group_;
                 return true;
             }

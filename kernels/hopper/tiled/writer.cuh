@@ -14,6 +14,7 @@ namespace hopper {
 template <typename Layout>
 class TileWriter {
     static constexpr int kCols = Layout::kWrittenCols, kStrips = Layout::kStrips;
+    static constexpr int kSummedCols = Layout::kSummedCols, kSumsPerResult = Layout::kSumsPerResult;
     static constexpr int kStore = Layout::kForm.store, kFormat = Layout::kForm.epilogue.d_format;
     static constexpr int kBuffers = Layout::kBuffers, kSlabPairs = kSlabCols / 4;
     static constexpr int kAcross = ceil_div(kCols, kSlabCols), kSlabs = kStrips * kAcross;
@@ -22,9 +23,10 @@ class TileWriter {
     static constexpr bool kTransposes = kStore == kColsByTma, kInSectors = kStore == kRowsInSectors;
     // TMA clips at the matrix's edges, but knows nothing of groups.
     static constexpr bool kAllByTma = kStore <= kColsByTma && !Layout::kGrouped;
+    using TileFinisher = Finisher<Layout, kSummedCols, kStrips, 0, Layout::kRun>;
 
   public:
-    using Value = typename Finisher<Layout, kCols, kStrips>::Value;
+    using Value = typename TileFinisher::Value;
 
     HOPPER_DEVICE TileWriter(const TiledParams& params, uint32_t tray, int warp)
         : params_(params), finisher_(params.epilogue), tray_(tray), warp_(warp) {}
@@ -34,7 +36,7 @@ class TileWriter {
     // All that needs no sums. Nothing may be pending.
     HOPPER_DEVICE void aim_at(const Place& place) { place_ = place, finisher_.load(place); }
 
-    HOPPER_DEVICE void take(Value (&sums)[kStrips * kCols / 2]) {
+    HOPPER_DEVICE void take(Value (&sums)[kStrips * kSummedCols / 2]) {
 #pragma unroll
         for (int slab = 0; slab < kSlabs; ++slab) {
             Value* values = finished(sums, slab);
@@ -89,7 +91,7 @@ class TileWriter {
 
     // One part of a promoting loop's totals, with a single fence if the buffers hold it all.
     template <int kPart>
-    HOPPER_DEVICE void write_and_clear(float (&totals)[kCols / 2]) {
+    HOPPER_DEVICE void write_and_clear(float (&totals)[kSummedCols / 2]) {
         constexpr int kCount = kSlabs / Layout::kParts, kFirst = kPart * kCount;
         constexpr bool kTogether = kCount <= kBuffers;
         if (kTogether) wait_for_stores<0>(), sync_writers();
@@ -112,7 +114,7 @@ class TileWriter {
             }
             __syncwarp();
         }
-        constexpr int kPartSums = kCols / 2 / Layout::kParts;
+        constexpr int kPartSums = kSummedCols / 2 / Layout::kParts;
 #pragma unroll
         for (int i = 0; i < kPartSums; ++i) totals[kPart * kPartSums + i] = 0;
     }
@@ -127,9 +129,11 @@ class TileWriter {
     }
 
     HOPPER_DEVICE Value* finished(Value* sums, int slab) const {
-        const int strip = slab / kAcross, first_col = slab % kAcross * kSlabCols;
-        Value* values = sums + (strip * kCols + first_col) / 2;
-        finisher_.template apply<kSlabCols>(values, strip, first_col, width_of(slab));
+        constexpr int kSlabSums = kSlabCols * kSumsPerResult;  // in a row
+        const int strip = slab / kAcross, first_col = slab % kAcross * kSlabSums;
+        Value* values = sums + (strip * kSummedCols + first_col) / 2;
+        finisher_.template apply<kSlabSums>(values, strip, first_col,
+                                            width_of(slab) * kSumsPerResult);
         return values;
     }
 
@@ -328,7 +332,7 @@ class TileWriter {
     }
 
     const TiledParams& params_;
-    Finisher<Layout, kCols, kStrips> finisher_;
+    TileFinisher finisher_;
     const uint32_t tray_;
     const int warp_;
     Place place_;
