@@ -78,8 +78,9 @@ class Backend(Protocol):
     `load(device, options)`.
 
     One that compiles on demand may add `compile_variants(problem, variants)`, which the tuner
-    calls first, so that they can be built side by side. One that was written for SwiGLU,
-    whose D is half as wide as B, says so with `activations`, the set of those that it may be shown.
+    calls first, so that they can be built side by side. Ours also have `compile_ahead`, which takes
+    the same and returns at once. One that was written for SwiGLU, whose D is half as wide as B,
+    says so with `activations`, the set of those that it may be shown.
     """
 
     version: str  # of the library behind it, if any

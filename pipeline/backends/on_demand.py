@@ -11,6 +11,7 @@ from pipeline.backends import abi
 from pipeline.backends.abi import CText
 from pipeline.backends.base import require_known_activation
 from pipeline.backends.library import LibraryBackend, LibraryPlan, require_ok
+from pipeline.compiler.ahead import build_ahead
 from pipeline.compiler.cache import Built, build_code_object
 from pipeline.errors import Unsupported
 from pipeline.files import cache_folder, write_text
@@ -54,6 +55,11 @@ class OnDemandBackend(LibraryBackend):
             with suppress(Unsupported):
                 sources |= dict.fromkeys(self.missing_sources(problem, variant))
         self._load(sources)
+
+    def compile_ahead(self, problem: Problem, variants: list[str]) -> None:
+        for variant in variants:
+            for source in self.missing_sources(problem, variant):
+                build_ahead(self.compile_source, source)
 
     def own_plan(self, problem: Problem, variant: str) -> LibraryPlan:
         self._load(self.missing_sources(problem, variant))

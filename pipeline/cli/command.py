@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -23,7 +24,7 @@ from pipeline.reporting.model.strictness import asked_for, objections
 from pipeline.reporting.wording import counted, one_line
 from pipeline.settings import Job
 from pipeline.stages import report
-from pipeline.stages.execution import Execution
+from pipeline.stages.execution import Execution, leaves_cores_idle
 from pipeline.stages.plan import plan
 from pipeline.stages.preflight import check_jobs
 
@@ -135,7 +136,8 @@ class Command:
             place = self._options.reference
             jobs = [replace(job, settings=replace(job.settings, reference=place)) for job in jobs]
         try:
-            self._execute(out, jobs, workers)
+            with self._warming_up_mlflow(jobs):
+                self._execute(out, jobs, workers)
         except (KeyboardInterrupt, UsageError, OSError):
             if stage == "all":
                 with suppress(UsageError, OSError):  # the first error is the one to tell
@@ -147,6 +149,17 @@ class Command:
         if stage == "all":
             return self._report(out, manifest, must_be_whole=True)
         return self._summarise(out, manifest)
+
+    @contextmanager
+    def _warming_up_mlflow(self, jobs: list[Job]) -> Iterator[None]:
+        """If that fails, publishing meets the error again and reports it."""
+        publishes = self._stage == "all" and self._options.tracking == "mlflow"
+        with ThreadPoolExecutor(1) as background:
+            if publishes and not self._launcher and leaves_cores_idle(jobs):
+                from pipeline.reporting.mlflow.store import warm_up
+
+                background.submit(warm_up)
+            yield
 
     def _execute(self, out: Path, jobs: list[Job], workers: Workers) -> None:
         try:

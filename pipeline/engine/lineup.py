@@ -1,6 +1,7 @@
 """Building a job's backends, side by side."""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,18 +40,24 @@ class Lineup:
         return fingerprint(self.device, states)
 
 
-def build_lineup(settings: Settings, device: DeviceInfo) -> Lineup:
+def build_lineup(
+    settings: Settings,
+    device: DeviceInfo,
+    on_built: Callable[[BuiltBackend], None] = lambda built: None,
+) -> Lineup:
     lacking = {}
 
     def try_build(spec: BackendSpec) -> BuiltBackend | Measurement:
         try:
-            return build(spec, device)
+            built = build(spec, device)
         except Unsupported as error:
             if isinstance(error, NoCompiler):
                 lacking[spec.name] = str(error)
             return Measurement(backend=spec.name, stopped="unsupported", reason=str(error))
         except BuildFailed as error:
             return Measurement(backend=spec.name, stopped="build_failed", reason=str(error))
+        on_built(built)
+        return built
 
     with ThreadPoolExecutor() as pool:
         return Lineup(device, list(pool.map(try_build, settings.backends)), lacking)

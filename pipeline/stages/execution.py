@@ -11,6 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from pipeline.devices.discovery import DeviceRequest
 from pipeline.engine import preflight
+from pipeline.engine.head_start import give_head_start
 from pipeline.engine.lineup import Lineup, build_lineup
 from pipeline.engine.process.gpu_lock import taking_turns
 from pipeline.engine.process.supervisor import Worker, Workers
@@ -37,17 +38,24 @@ class Task:
     work: Callable[[], object]
 
 
+def leaves_cores_idle(jobs: list[Job]) -> bool:
+    """Whether work in the background would disturb no kernel."""
+    return all(preflight.device_request(job.settings).kind != "cpu" for job in jobs)
+
+
 class Execution:
     """`stage` is generate, run, validate or all."""
 
     def __init__(self, out: Path, stage: str, workers: Workers, console: Console) -> None:
         self._out, self._stage, self._workers, self._console = out, stage, workers, console
         self._lineups: dict[str, Lineup] = {}
+        self._has_idle_cores = False
         self._faults: list[str] = []
         self._loaded: set[tuple[str, str]] = set()  # the kernels' files, and their states
 
     def execute(self, jobs: list[Job]) -> None:
         """Raises MachineFault at the end, if the machine has left any case unfinished."""
+        self._has_idle_cores = leaves_cores_idle(jobs)
         self._execute(jobs)
         for path in changed_files(self._loaded):
             note = f"{path} changed during the run. Repeat it to judge the file as it is now."
@@ -141,7 +149,11 @@ class Execution:
     def _lineup(self, job: Job) -> Lineup:
         if job.key not in self._lineups:
             worker = self._workers.get(preflight.device_request(job.settings))
-            self._lineups[job.key] = build_lineup(job.settings, worker.info)
+            folders = ((each, CaseFolder(self._out, each.id, job.key)) for each in job.cases)
+            new = (each.case.problem for each, folder in folders if not folder.path.exists())
+            problems = list(new) if self._has_idle_cores else []
+            start = partial(give_head_start, worker, job.settings, problems)
+            self._lineups[job.key] = build_lineup(job.settings, worker.info, start)
         return self._lineups[job.key]
 
     def _run(self, job: Job, planned: PlannedCase, folder: CaseFolder) -> None:

@@ -19,6 +19,7 @@ from pipeline.kernels.python.numba_mma.launches import (
 
 from pipeline.backends.abi import MAX_ROLES
 from pipeline.backends.base import Arguments, Backend, Launch, Plan
+from pipeline.compiler.ahead import build_ahead
 from pipeline.devices.base import Device
 from pipeline.devices.driver import Driver
 from pipeline.devices.gpu import Gpu
@@ -44,10 +45,11 @@ class TensorCoreBackend:
         return list_variants(problem, self.card)
 
     def compile_variants(self, problem: Problem, variants: list[str]) -> None:
-        if not self._is_plain(problem):
-            schedules = [schedule_named(problem, self.card, each) for each in variants]
-            designs = [design for each in schedules for design in each.designs]
-            compile_all((d for d in designs if d not in self._functions), self.card.capability)
+        compile_all(self._missing_designs(problem, variants), self.card.capability)
+
+    def compile_ahead(self, problem: Problem, variants: list[str]) -> None:
+        for design in self._missing_designs(problem, variants):
+            build_ahead(compiled, design, self.card.capability)
 
     def plan(self, problem: Problem, variant: str) -> Plan:
         if self._is_plain(problem):
@@ -59,6 +61,12 @@ class TensorCoreBackend:
         schedule = schedule_named(problem, self.card, variant)
         functions = {design: self._function(design) for design in schedule.designs}
         return TensorCorePlan(self._gpu.driver, schedule, functions)
+
+    def _missing_designs(self, problem: Problem, variants: list[str]) -> list[Design | Packing]:
+        if self._is_plain(problem):
+            return []
+        schedules = [schedule_named(problem, self.card, each) for each in variants]
+        return [d for each in schedules for d in each.designs if d not in self._functions]
 
     def _is_plain(self, problem: Problem) -> bool:
         """Tensor cores have no fp32, and older ones lack our instructions."""

@@ -26,7 +26,7 @@ def prepare(uri: str, database: Path) -> None:
 
     revision = _revision(uri) if database.exists() else None
     if revision is None:
-        _copy(_empty_store(), database)
+        _copy(empty_store(), database)
         mlflow.MlflowClient(uri).set_experiment_tag(DEFAULT_EXPERIMENT, CREATOR_TAG, __version__)
     elif revision != _current_revision() and not _upgrade_if_ours(database, revision):
         raise _other_version(uri)
@@ -63,10 +63,10 @@ def _revision(uri: str) -> str | None:
 
 
 def _current_revision() -> str | None:
-    return _revision(_uri(_empty_store()))
+    return _revision(_uri(empty_store()))
 
 
-def _empty_store() -> Path:
+def empty_store() -> Path:
     """MLflow's migrations take seconds and break a store if cut short, so they run once, aside."""
     import mlflow
 

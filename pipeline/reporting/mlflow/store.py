@@ -85,6 +85,12 @@ class Store:
         return client
 
 
+def warm_up() -> None:
+    """The seconds of a first connection that touch no store."""
+    _import_mlflow()
+    schema.empty_store()
+
+
 def without_password(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]+@", "", text)
 
