@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -39,9 +40,18 @@ def rows_of(folder: Path) -> list[Result]:
     return [row for row in rows if isinstance(row, Result)]
 
 
+def over(row: Result, theirs_us: float) -> Result:
+    ratio = theirs_us / row.time_us if row.time_us else None
+    return replace(row, baseline_time_us=theirs_us, speedup=ratio)
+
+
 def compared_rows(goal: Goal, backend: str, out: Path) -> list[Result]:
     """Without the shapes for which the baseline has no kernel, unless it has none for any."""
-    rows = [row for row in rows_of(out / goal.sweep) if row.backend == backend and goal.covers(row)]
+    covered = list(filter(goal.covers, rows_of(out / goal.sweep)))
+    rows = [row for row in covered if row.backend == backend]
+    if goal.over:
+        rivals = {row.case: row.time_us for row in covered if row.backend == goal.over}
+        return [over(row, time_us) for row in rows if (time_us := rivals.get(row.case))]
     lacking = [
         row for row in rows if row.status == "ok" and (row.baseline_dtype or not row.speedup)
     ]
@@ -61,7 +71,8 @@ def speedup(goal: Goal, rows: list[Result]) -> float | None:
 def figure_line(goal: Goal, out: Path) -> str | None:
     if not (rows := compared_rows(goal, goal.backend, out)):
         return None
-    reached, serial = speedup(goal, rows), speedup(goal, compared_rows(goal, "serial", out))
+    reached = speedup(goal, rows)
+    serial = speedup(goal, compared_rows(goal, "serial", out)) if goal.backend == "hopper" else None
     if reached is None:
         return f"| {goal.label} | not all validated | | | | |"
     ratios = sorted(row.speedup or 0 for row in rows)

@@ -17,42 +17,55 @@ PADDED_MM = Path(__file__).parent / "padded_mm.py"
 # 32 uneven experts with 128 rows on average.
 EXPERTS = [128 + (37 * expert % 32 - 16) * 6 + 3 for expert in range(32)]
 
-HOPPER = ("hw=h100", "backend=hopper", "timing.turns=15")
+H100 = ("hw=h100", "timing.turns=9")
+HOPPER = (*H100, "backend=hopper")
 FIRST = (*HOPPER, "backend.hopper.search=first")
 
-# The cost model was fitted on draws from 100 on.
-DRAW = "draw=1"
-# `serial` is hopper again, with no launch overlapping the one before it.
-WITH_SERIAL = (
-    *("hw=h100", "timing.turns=15", DRAW, "backend=[hopper,serial]", "backend.hopper.search=first"),
-    *("+backend@backend.serial=hopper", "backend.serial.search=first"),
-    "backend.serial.overlap=false",
-)
+# The cost model was fitted on draws from 100 on, and no kernel was developed on this one.
+DRAW = "draw=2"
 CLASSES = {"small": "up to 128", "middle": "129 to 1024", "large": "1025 to 8192"}
+
+# `hopper` again: with no launch overlapping the one before it, and with its best of eight.
+COPIES = {
+    "serial": ("backend.serial.search=first", "backend.serial.overlap=false"),
+    "tuned": (),
+}
+
+
+def _beside(*others: str) -> tuple[str, ...]:
+    """`hopper`'s first choice and these, which share each case's inputs and reference."""
+    copies = [name for name in others if name in COPIES]
+    return (
+        *(*H100, f"backend=[hopper,{','.join(others)}]", "backend.hopper.search=first"),
+        *(f"+backend@backend.{name}=hopper" for name in copies),
+        *(option for name in copies for option in COPIES[name]),
+    )
+
+
 TWINS = ("hw=h100", "shape=4096:8192", "+backend@backend.twin=cublaslt")
 CPU = ("hw=cpu", "backend=native", "timing.budget_s=5")
 
 GPU_SWEEPS = {
-    **{name: (*WITH_SERIAL, f"shape=models_{name}") for name in (*CLASSES, "training")},
+    **{name: (*_beside("serial", "tuned"), DRAW, f"shape=models_{name}") for name in CLASSES},
+    "training": (*_beside("serial"), DRAW, "shape=models_training"),
     **{
-        f"fp8_{name}": (*FIRST, DRAW, "dtype=fp8_block", f"shape=models_{name}") for name in CLASSES
+        f"fp8_{name}": (
+            *(*_beside("serial", "deepgemm"), DRAW),
+            *("dtype=fp8_block", f"shape=models_{name}"),
+        )
+        for name in CLASSES
     },
     **{
         dtype: (*FIRST, DRAW, f"dtype={dtype}", "shape=[models_middle,models_large]")
         for dtype in ("tf32", "int8")
     },
-    "tuned": (
-        *("hw=h100", "timing.turns=15", DRAW, "backend=hopper", "shape=models", "baseline=first"),
-        *("+backend@backend.first=hopper", "backend.first.search=first"),
-    ),
     "sustained": (
         *("hw=h100", DRAW, "backend=hopper", "backend.hopper.search=first"),
         *("shape=models_large", "timing=sustained"),
     ),
     "bf16": (*FIRST, "shape=[square,llama_prefill,llama_decode,3000x3000x3000]"),
-    "ragged": (*FIRST, "shape=ragged"),
-    "padded": (*FIRST, "shape=ragged", f"kernel={PADDED_MM}", "baseline=padded_mm"),
-    "fp8": (*FIRST, "dtype=fp8_block", "shape=[deepseek,6144x4608x7168]"),
+    "ragged": (*FIRST, "shape=ragged", f"kernel={PADDED_MM}"),
+    "fp8": (*_beside("serial", "deepgemm"), "dtype=fp8_block", "shape=[deepseek,6144x4608x7168]"),
     "gpt2": (*FIRST, f"workload={GPT2_LOG}"),
     "mx": ("-m", *HOPPER, "dtype=mxfp4,mxfp8,nvfp4", "shape=[4096x4096x4096,16x28672x4096]"),
     "mx_large": (*HOPPER, "dtype=mxfp4", "shape=8192x8192x8192"),
@@ -72,7 +85,7 @@ GPU_SWEEPS = {
 PARTS = {
     "models": [*CLASSES, "training"],
     "formats": [*(f"fp8_{name}" for name in CLASSES), "tf32", "int8"],
-    "suites": ["bf16", "ragged", "padded", "fp8", "gpt2", "mx", "mx_large", "grouped"],
+    "suites": ["bf16", "ragged", "fp8", "gpt2", "mx", "mx_large", "grouped"],
     "checks": ["timer", "timer_sustained", "classic", "numba_cuda"],
     "cpu": ["cpu_fp32", "cpu_bf16", "cpu_int8"],
 }
@@ -97,6 +110,7 @@ class Goal:
     covers: Callable[[Result], bool]
     target: float | None
     backend: str = "hopper"
+    over: str | None = None  # another of the sweep's backends, in place of its baseline
     calls: Callable[[Result], int] | None = None  # for total time, in place of the geometric mean
 
 
@@ -138,11 +152,18 @@ GOALS = [
         for name, tokens in CLASSES.items()
     ),
     *(
+        Goal(f"over DeepGEMM, {tokens} tokens", f"fp8_{name}", _shapes(), target, over="deepgemm")
+        for (name, tokens), target in zip(CLASSES.items(), (1.15, 1.08, 1.05), strict=True)
+    ),
+    *(
         Goal(f"{dtype}, {CLASSES[name]} tokens", dtype, _shapes(m=tokens), 1)
         for name, tokens in (("middle", range(1025)), ("large", range(1025, 8193)))
         for dtype in ("tf32", "int8")
     ),
-    Goal("bf16, tuned over the first choice", "tuned", _shapes(), None),
+    *(
+        Goal(f"tuned over the first choice, {tokens}", name, _shapes(), None, "tuned", "hopper")
+        for name, tokens in CLASSES.items()
+    ),
     Goal("bf16, 1025 to 8192 tokens, sustained", "sustained", _shapes(), None),
     Goal("bf16 4096³", "bf16", _shapes(CUBE), 0.95),
     Goal("bf16 8192³", "bf16", _shapes(LARGE_CUBE), 0.95),
@@ -150,7 +171,7 @@ GOALS = [
     Goal("bf16 `square` and `llama_prefill`", "bf16", _shapes("square", "llama_prefill"), 1.03),
     Goal("bf16 `llama_decode`", "bf16", _shapes("llama_decode"), 1.08),
     Goal("bf16 `ragged`", "ragged", _shapes(), 4),
-    Goal("the same, over padding in PyTorch", "padded", _shapes(), None),
+    Goal("the same, over padding in PyTorch", "ragged", _shapes(), None, over="padded_mm"),
     Goal("GPT-2 training step, 12 layers", "gpt2", _shapes(), None, calls=_gpt2_calls),
     Goal(
         *("the same, without the output layer", "gpt2"),
@@ -160,6 +181,14 @@ GOALS = [
     Goal("`fp8_block` `deepseek`, M ≤ 128", "fp8", _shapes("deepseek", m=range(129)), 1.28),
     Goal("`fp8_block` `deepseek`, M = 4096", "fp8", _shapes("deepseek", m=range(4096, 4097)), 1.15),
     Goal("`fp8_block` 6144×4608×7168", "fp8", _shapes("6144x4608x7168"), 1.10),
+    *(
+        Goal(
+            *(f"over DeepGEMM, `deepseek`, M = {m}", "fp8"),
+            *(_shapes("deepseek", m=range(m, m + 1)), target),
+            over="deepgemm",
+        )
+        for m, target in ((64, None), (128, 1.05), (4096, None))
+    ),
     Goal("`mxfp4` 4096³", "mx", _shapes(CUBE, dtype="mxfp4"), 1.3),
     Goal("`mxfp4` 8192³", "mx_large", _shapes(), 1.3),
     Goal("`mxfp4` 16×28672×4096", "mx", _shapes(DECODE, dtype="mxfp4"), 2.5),
