@@ -25,6 +25,7 @@ static const dot_unit* const DOT_UNITS[] = {
 typedef struct {
     const gemm_problem* problem;
     schedule plan;
+    int64_t held_bytes; /* for each thread: a tile of SwiGLU's gates */
     float scale_values[2][CODES_OF_A_BYTE]; /* by GEMM_A and GEMM_B */
     weights_plan* weights; /* for integer weights in groups, in place of all the above */
 } native_plan;
@@ -49,7 +50,8 @@ typedef struct {
 } cursor;
 
 static place locate(const gemm_problem* problem, const schedule* plan, int64_t index, cursor* at) {
-    const int64_t across = ceil_div(problem->n, plan->tile_cols), row_tile = index / across;
+    const int64_t cols = problem->tensors[GEMM_D].cols;
+    const int64_t across = ceil_div(cols, plan->tile_cols), row_tile = index / across;
     place found = {.col = index % across * plan->tile_cols};
     int64_t end = problem->m;
     if (problem->groups) {
@@ -67,7 +69,7 @@ static place locate(const gemm_problem* problem, const schedule* plan, int64_t i
         found.row = row_tile % down * plan->tile_rows;
     }
     found.rows = smaller(plan->tile_rows, end - found.row);
-    found.cols = smaller(plan->tile_cols, problem->n - found.col);
+    found.cols = smaller(plan->tile_cols, cols - found.col);
     return found;
 }
 
@@ -125,23 +127,44 @@ static tile tile_at(const launch* run, place at) {
                      : (tile){b, a, output, at.cols, at.rows, problem->k};
 }
 
+static void compute_swiglu_tile(const launch* run, tile work, char* workspace) {
+    const gemm_problem* problem = run->native->problem;
+    const schedule* plan = &run->native->plan;
+    const epilogue whole = work.output;
+    const matrix held = {
+        .data = workspace + plan->thread_bytes,
+        .format = problem->accumulator,
+        .line_stride = whole.right_contiguous ? work.right_lines : 1,
+        .step_stride = whole.right_contiguous ? 1 : work.left_lines,
+    };
+    work.output = epilogue_of_gates(whole, held);
+    compute_tile(plan, &work, workspace);
+    (plan->a_is_left ? &work.right : &work.left)->first_line += problem->n / 2;
+    work.output = epilogue_of_ups(whole, held, problem);
+    compute_tile(plan, &work, workspace);
+}
+
 static void compute_tiles(void* context, int thread) {
     launch* run = context;
     const schedule* plan = &run->native->plan;
+    char* const workspace = run->workspace + thread * (plan->thread_bytes + run->native->held_bytes);
     cursor at = {0};
     for (int64_t index; (index = run->next_tile++) < plan->tiles;) {
         const tile work = tile_at(run, locate(run->native->problem, plan, index, &at));
-        compute_tile(plan, &work, run->workspace + thread * plan->thread_bytes);
+        if (work.output.activation == GEMM_SWIGLU)
+            compute_swiglu_tile(run, work, workspace);
+        else
+            compute_tile(plan, &work, workspace);
     }
 }
 
 static int check_support(const gemm_problem* problem, gemm_text reply) {
     const uint32_t known = GEMM_ROLE_BIT(GEMM_GROUP_OFFSETS + 1) - 1;
     const gemm_tensor *c = &problem->tensors[GEMM_C], *d = &problem->tensors[GEMM_D];
-    if (gemm_roles_present(problem) & ~known || problem->activation > GEMM_GELU)
+    if (gemm_roles_present(problem) & ~known || !is_forward(problem->activation))
         return gemm_reply(reply, GEMM_UNSUPPORTED,
-                          "native has the forward epilogues (bias, ReLU, GELU), and no auxiliary "
-                          "tensors or gradients");
+                          "native has the forward epilogues (bias, ReLU, GELU, SwiGLU), and no "
+                          "auxiliary tensors or gradients");
     if (c->format != GEMM_ABSENT && c->column_major != d->column_major)
         return gemm_reply(reply, GEMM_UNSUPPORTED, "native needs C and D in the same layout");
     return GEMM_OK;
@@ -221,7 +244,12 @@ int gemm_plan(const gemm_problem* problem, const char* options, const char* vari
             free(native);
         return made;
     }
-    native->plan = make_schedule(problem, instructions, reals, most_threads);
+    gemm_problem tiled = *problem; /* tiles cover D, which SwiGLU makes half as wide as B */
+    tiled.n = problem->tensors[GEMM_D].cols;
+    native->plan = make_schedule(&tiled, instructions, reals, most_threads);
+    if (problem->activation == GEMM_SWIGLU)
+        native->held_bytes = round_up(
+            native->plan.tile_rows * native->plan.tile_cols * reals->real_bytes, CACHE_LINE_BYTES);
     if (!pool_retain(native->plan.threads)) {
         gemm_reply(reply, GEMM_FAILED, "could not start %d threads", native->plan.threads);
         free(native);
@@ -231,7 +259,8 @@ int gemm_plan(const gemm_problem* problem, const char* options, const char* vari
     tabulate_scales(native, GEMM_B, GEMM_SCALE_B);
 
     planned->plan = native;
-    planned->workspace_bytes = native->plan.threads * native->plan.thread_bytes + CACHE_LINE_BYTES;
+    planned->workspace_bytes =
+        native->plan.threads * (native->plan.thread_bytes + native->held_bytes) + CACHE_LINE_BYTES;
     planned->precision.block = 0;
     if (reals->packed_bytes == 2) /* the bf16 instructions know no subnormals */
         planned->precision.flush_inputs = planned->precision.flush_outputs = 1;
@@ -258,6 +287,8 @@ int gemm_launch(void* plan, const gemm_arguments* arguments, gemm_text reply) {
     pool_run(native->plan.threads, compute_tiles, &run);
     return GEMM_OK;
 }
+
+int gemm_knows_activation(int activation) { return activation == GEMM_SWIGLU; }
 
 int64_t gemm_prepared_bytes(void* plan) {
     const native_plan* native = plan;

@@ -26,6 +26,18 @@ INLINE double gelu(double x) {
     return x / (1 + exponential(-2 * SQRT_2_OVER_PI * (x + 0.044715 * x * x * x)));
 }
 
+/* One of SwiGLU's two steps. */
+TARGET static void apply_swiglu(const matrix* gates, int64_t offset, int64_t count,
+                                double* restrict values) {
+    if (!gates->data) {
+        EACH(i, count) values[i] /= 1 + exponential(-values[i]);
+        return;
+    }
+    double held[CHUNK];
+    decode_fp64(gates, offset, count, held);
+    EACH(i, count) values[i] *= held[i];
+}
+
 /* Adds `factor` times a run of C or of the bias, which has one value for a whole column of D. */
 TARGET static void add_term(const matrix* term, int64_t offset, bool varies, double factor,
                             int64_t count, double* restrict values) {
@@ -68,6 +80,8 @@ TARGET static void finish(const epilogue* with, int64_t line, int64_t step, int6
             EACH(i, length) values[i] = values[i] < 0 ? 0 : values[i];
         if (with->activation == GEMM_GELU)
             EACH(i, length) values[i] = gelu(values[i]);
+        if (with->activation == GEMM_SWIGLU)
+            apply_swiglu(&with->gates, offset_of(&with->gates, line, step) + done, length, values);
         encode_fp64(values, length, &with->d, d_offset + done);
     }
 }

@@ -73,7 +73,27 @@ typedef struct {
     int sums_format; /* GEMM_FP32, GEMM_FP64 or GEMM_INT32 */
     int activation;
     double alpha, beta; /* alpha includes the tensor scales */
+    matrix gates;       /* see epilogue_of_ups */
 } epilogue;
+
+static inline bool is_forward(int activation) {
+    return activation <= GEMM_GELU || activation == GEMM_SWIGLU;
+}
+
+/* SwiGLU computes a part of D in two steps, on one thread. The first leaves silu of the gates'
+ * columns in `held`, which is laid out like that part of D. */
+static inline epilogue epilogue_of_gates(epilogue whole, matrix held) {
+    whole.d = held;
+    return whole;
+}
+
+/* The second multiplies those by the columns that lie half of N further on. */
+static inline epilogue epilogue_of_ups(epilogue whole, matrix held, const gemm_problem* problem) {
+    whole.gates = held;
+    whole.c.origin += problem->n / 2 * problem->tensors[GEMM_C].col_stride;
+    whole.bias.origin += problem->n / 2;
+    return whole;
+}
 
 /* Runs of memory that a loop fetches while it works on something else. */
 typedef struct {

@@ -11,6 +11,8 @@ enum {
     MULTIPLIES_FOR_A_THREAD = 1 << 19, /* fewer take less time than waking it does */
     ELEMENTS_TO_WIDEN_ALONE = 1 << 16,
     RUN = 256, /* elements of A that are converted together */
+    /* Where SwiGLU's second half starts inside a panel, each span multiplies one panel twice. */
+    MOST_SPAN_PANELS = 8,
 };
 
 typedef struct {
@@ -24,6 +26,7 @@ struct weights_plan {
     panel_product shape; /* without its pointers and rows */
     int threads;
     int64_t groups, panels, bands;
+    int64_t span_cols, spans; /* of D: a thread takes a band's span at a time */
     int64_t order_bytes, matrix_bytes; /* a reordered matrix starts with each k's sorted place */
     band band_list[];
 };
@@ -80,8 +83,9 @@ static int check_support(const gemm_problem* problem, gemm_text reply) {
     const gemm_tensor *c = &problem->tensors[GEMM_C], *d = &problem->tensors[GEMM_D];
     const int64_t group = problem->tensors[GEMM_SCALE_B].block_rows;
     const char* reason = NULL;
-    if (gemm_roles_present(problem) & ~known || problem->activation > GEMM_GELU)
-        reason = "has the forward epilogues (bias, ReLU, GELU), and no auxiliary tensors or gradients";
+    if (gemm_roles_present(problem) & ~known || !is_forward(problem->activation))
+        reason = "has the forward epilogues (bias, ReLU, GELU, SwiGLU), and no auxiliary tensors "
+                 "or gradients";
     else if (c->format != GEMM_ABSENT && c->column_major != d->column_major)
         reason = "needs C and D in the same layout";
     else if (problem->accumulator != GEMM_FP32)
@@ -144,6 +148,10 @@ int weights_make_plan(const gemm_problem* problem, const char* variant, int most
     plan->kernel = kernel;
     plan->groups = ceil_div(k, shape->group_steps);
     plan->panels = ceil_div(problem->n, kernel->columns);
+    const int64_t cols = problem->tensors[GEMM_D].cols;
+    const bool straddles = problem->activation == GEMM_SWIGLU && cols % kernel->columns;
+    plan->span_cols = kernel->columns * (straddles ? MOST_SPAN_PANELS : 1);
+    plan->spans = ceil_div(cols, plan->span_cols);
     plan->bands = list_bands(problem, plan->band_list);
     /* After the places, a count for each group while they are being sorted. */
     if (has(problem, GEMM_SCALE_INDEX))
@@ -266,46 +274,73 @@ static void widen_bands(void* context, int thread) {
     }
 }
 
-static void finish_panel(const job* run, const band* of, int64_t first_col, const float* sums) {
-    const gemm_problem* problem = run->plan->problem;
-    const weights_kernel* kernel = run->plan->kernel;
-    const bool by_rows = !problem->tensors[GEMM_D].column_major;
-    const epilogue output = {
-        .d = matrix_of(run, GEMM_D, of->entry, by_rows),
-        .c = matrix_of(run, GEMM_C, of->entry, by_rows),
-        .bias = matrix_of(run, GEMM_BIAS, 0, by_rows),
-        .right_contiguous = true,
-        .sums_format = GEMM_FP32,
-        .activation = problem->activation,
-        .alpha = problem->alpha,
-        .beta = problem->beta,
-    };
-    const int64_t cols = smaller(kernel->columns, problem->n - first_col);
+/* Turns `cols` columns of a panel's sums into those of `output` from `col` on. */
+static void finish_columns(const weights_kernel* kernel, const epilogue* output, bool by_rows,
+                           const band* of, int64_t col, int64_t cols, const float* sums) {
     for (int64_t row = 0; by_rows && row < of->rows; ++row)
-        kernel->instructions->finish(&output, of->row + row, first_col, cols,
-                                     sums + row * kernel->columns);
-    for (int64_t col = 0; !by_rows && col < cols; ++col) {
+        kernel->instructions->finish(output, of->row + row, col, cols, sums + row * kernel->columns);
+    for (int64_t i = 0; !by_rows && i < cols; ++i) {
         float column[BAND_ROWS];
-        for (int64_t row = 0; row < of->rows; ++row) column[row] = sums[row * kernel->columns + col];
-        kernel->instructions->finish(&output, first_col + col, of->row, of->rows, column);
+        for (int64_t row = 0; row < of->rows; ++row) column[row] = sums[row * kernel->columns + i];
+        kernel->instructions->finish(output, col + i, of->row, of->rows, column);
     }
 }
 
-static void multiply_panels(void* context, int thread) {
+/* The span of `output` that starts at `first`, from the columns of B that lie `shift` further on. */
+static void multiply_span(const job* run, const band* of, const epilogue* output, int64_t first,
+                          int64_t shift) {
+    const weights_plan* plan = run->plan;
+    const gemm_tensor* d = &plan->problem->tensors[GEMM_D];
+    const int64_t columns = plan->kernel->columns, end = smaller(first + plan->span_cols, d->cols);
+    _Alignas(CACHE_LINE_BYTES) float sums[BAND_ROWS * MOST_PANEL_COLUMNS];
+    panel_product product = plan->shape;
+    product.a = widened_rows(run, of);
+    product.rows = of->rows;
+    product.sums = sums;
+    for (int64_t col = first, cols; col < end; col += cols) {
+        const int64_t skipped = (col + shift) % columns;
+        cols = smaller(columns - skipped, end - col);
+        product.panel = packed_panel(run, of->weights, (col + shift) / columns);
+        plan->kernel->multiply(&product);
+        finish_columns(plan->kernel, output, !d->column_major, of, col, cols, sums + skipped);
+    }
+}
+
+static void multiply_swiglu_span(const job* run, const band* of, epilogue whole, int64_t first) {
+    const gemm_problem* problem = run->plan->problem;
+    const bool by_rows = !problem->tensors[GEMM_D].column_major;
+    float gates[BAND_ROWS * MOST_SPAN_PANELS * MOST_PANEL_COLUMNS];
+    matrix held = {gates, GEMM_FP32, 0, by_rows ? run->plan->span_cols : BAND_ROWS, 1};
+    held.origin = -(by_rows ? offset_of(&held, of->row, first) : offset_of(&held, first, of->row));
+    const epilogue of_gates = epilogue_of_gates(whole, held);
+    const epilogue of_ups = epilogue_of_ups(whole, held, problem);
+    multiply_span(run, of, &of_gates, first, 0);
+    multiply_span(run, of, &of_ups, first, problem->n / 2);
+}
+
+static void multiply_spans(void* context, int thread) {
     (void)thread;
     job* run = context;
     const weights_plan* plan = run->plan;
-    _Alignas(CACHE_LINE_BYTES) float sums[BAND_ROWS * MOST_PANEL_COLUMNS];
-    for (int64_t index; (index = run->next++) < plan->bands * plan->panels;) {
-        const band* rows = &plan->band_list[index / plan->panels];
-        const int64_t panel = index % plan->panels;
-        panel_product product = plan->shape;
-        product.a = widened_rows(run, rows);
-        product.rows = rows->rows;
-        product.panel = packed_panel(run, rows->weights, panel);
-        product.sums = sums;
-        plan->kernel->multiply(&product);
-        finish_panel(run, rows, panel * plan->kernel->columns, sums);
+    const gemm_problem* problem = plan->problem;
+    const bool by_rows = !problem->tensors[GEMM_D].column_major;
+    for (int64_t index; (index = run->next++) < plan->bands * plan->spans;) {
+        const band* of = &plan->band_list[index / plan->spans];
+        const int64_t first = index % plan->spans * plan->span_cols;
+        const epilogue output = {
+            .d = matrix_of(run, GEMM_D, of->entry, by_rows),
+            .c = matrix_of(run, GEMM_C, of->entry, by_rows),
+            .bias = matrix_of(run, GEMM_BIAS, 0, by_rows),
+            .right_contiguous = true,
+            .sums_format = GEMM_FP32,
+            .activation = problem->activation,
+            .alpha = problem->alpha,
+            .beta = problem->beta,
+        };
+        if (problem->activation == GEMM_SWIGLU)
+            multiply_swiglu_span(run, of, output, first);
+        else
+            multiply_span(run, of, &output, first, 0);
     }
 }
 
@@ -313,5 +348,5 @@ void weights_launch(const weights_plan* plan, const gemm_arguments* arguments) {
     const gemm_problem* problem = plan->problem;
     const bool is_small = problem->batch * problem->m * problem->k <= ELEMENTS_TO_WIDEN_ALONE;
     run_job(is_small ? 1 : plan->threads, widen_bands, plan, arguments);
-    run_job(plan->threads, multiply_panels, plan, arguments);
+    run_job(plan->threads, multiply_spans, plan, arguments);
 }

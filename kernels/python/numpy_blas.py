@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
-from pipeline.kernels.python.widened import whole_gemm
+from pipeline.kernels.python.widened import separate_pass, whole_gemm
 from threadpoolctl import threadpool_info
 
 from pipeline.backends.python_function import PythonBackend
@@ -19,4 +19,4 @@ def load(device: Device, options: Mapping[str, object]) -> PythonBackend:
         if pool["user_api"] == "blas"
     ]
     version = ", ".join([f"numpy {np.__version__}", *blas[:1]])
-    return PythonBackend(whole_gemm(np.matmul), as_numpy, version=version)
+    return PythonBackend(whole_gemm(np.matmul), as_numpy, version=version, route=separate_pass)

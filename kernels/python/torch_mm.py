@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from pipeline.kernels.python.widened import separate_pass
+
 from pipeline.backends.python_function import PythonBackend
 from pipeline.backends.views import torch_wrapper
 from pipeline.devices.base import Device
@@ -24,8 +26,10 @@ def _refuse_the_rest(problem: Problem) -> None:
     is_plain = problem.alpha == 1 and not problem.beta and problem.batch == 1
     if problem.is_weight_only or problem.has_integer_weights:
         raise Unsupported("torch.mm and torch._int_mm take no quantised weights")
-    if roles - known or problem.activation is not Activation.IDENTITY:
+    if roles - known or problem.activation not in (Activation.IDENTITY, Activation.SWIGLU):
         raise Unsupported("torch has no single call for groups or for this epilogue")
+    if problem.activation is Activation.SWIGLU and FORMATS[d.format].bits == 8:
+        raise Unsupported("torch has no silu for an 8-bit output")
     if problem.beta and Role.BIAS in roles:
         raise Unsupported("torch.addmm adds either C or a bias, not both")
     if a.format == "int8":
@@ -41,6 +45,18 @@ def _refuse_the_rest(problem: Problem) -> None:
 
 
 def _gemm(a: Any, b: Any, d: Any, problem: Problem, **given: Any) -> None:
+    """SwiGLU goes as in an eager model, but for allocating nothing beside the sums."""
+    import torch
+
+    if problem.activation is not Activation.SWIGLU:
+        return _product(a, b, d, problem, **given)
+    sums = d.new_empty((*d.shape[:-1], problem.n))
+    _product(a, b, sums, problem, **given)
+    gate, up = sums.chunk(2, -1)
+    torch.ops.aten.silu.out(gate, out=d).mul_(up)
+
+
+def _product(a: Any, b: Any, d: Any, problem: Problem, **given: Any) -> None:
     import torch
 
     addend = given.get("c", given.get("bias"))
@@ -134,6 +150,8 @@ def _precision(problem: Problem, device: DeviceInfo) -> Precision:
         # Its batched products ignore the switch, and the library may split a long K.
         bits = FORMATS[problem.d.format].precision
         precision = precision.lowered(f"partial_bits={bits} partials={MOST_SPLITS}")
+    if problem.activation is Activation.SWIGLU and FORMATS[problem.d.format].bits == 16:
+        precision = precision.lowered(f"epilogue_bits={FORMATS[problem.d.format].precision}")
     if device.kind == "cpu" and FORMATS[problem.d.format].bits == 8:
         precision = precision.lowered("overflow")  # its casts do not saturate
     # By AMD's descriptions of their matrix units.
@@ -159,4 +177,5 @@ def load(device: Device, options: Mapping[str, object]) -> PythonBackend:
         precision=lambda problem: _precision(problem, device.info),
         prepare=_refuse_the_rest,
         version=f"torch {torch.__version__}",
+        route=separate_pass,
     )

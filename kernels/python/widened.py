@@ -8,13 +8,18 @@ import numpy as np
 
 from pipeline.formats import FORMATS
 from pipeline.numerics.codec import value_type
-from pipeline.problem import Problem, Role
+from pipeline.problem import Activation, Problem, Role
 
 # Fills out[M,N] from a[M,K] and b[K,N], which have its type and may have a batch axis.
 Multiply = Callable[[np.ndarray, np.ndarray, np.ndarray], object]
 
 FORMAT_OF_TYPE = {value_type(name): format for name, format in FORMATS.items() if name != "tf32"}
 GELU_SLOPE, GELU_CUBIC = 0.7978845608028654, 0.044715
+
+
+def separate_pass(problem: Problem) -> str | None:
+    """For a result's `route`."""
+    return "swiglu in a separate pass" if problem.activation is Activation.SWIGLU else None
 
 
 def whole_gemm(multiply: Multiply) -> Callable[..., None]:

@@ -42,6 +42,7 @@ class PythonBackend:
     returns_on: Device | None = None  # set for a function that returns its result
     keywords: Mapping[str, object] = field(default_factory=dict)  # given to every call
     transposes_b: bool = False  # B and its scales come as [N,K]
+    route: Callable[[Problem], str | None] = lambda problem: None  # how it goes about one
     activations = frozenset(Activation)  # its arrays carry their shapes
 
     def variants(self, problem: Problem) -> list[str]:
@@ -73,7 +74,7 @@ class PythonBackend:
 
         def route(arguments: Arguments) -> str | None:
             if not conversions:
-                return None
+                return self.route(problem)
             return f"returns {', '.join(conversions)}, converted to {problem.d.format} in its time"
 
         prepare = self.prepare_weights and partial(self._prepared, problem, variant)

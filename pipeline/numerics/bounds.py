@@ -123,8 +123,7 @@ def after_activation(
     if activation is Activation.RELU:
         return Expected(np.maximum(x, 0), np.clip(x + slack, 0, slack))
     if activation is Activation.GELU:
-        y = x / 2 * (1 + _gelu_tanh(x))
-        return Expected(y, STEEPEST_GELU * slack + np.abs(x) * (tanh_error / 2 + 4 * unit))
+        return Expected(gelu(x), STEEPEST_GELU * slack + np.abs(x) * (tanh_error / 2 + 4 * unit))
     if activation is Activation.SWIGLU:
         return _swiglu(before, precision, unit)
 
@@ -162,6 +161,10 @@ def _swiglu(before: Expected, precision: Precision, unit: float) -> Expected:
 def sigmoid(x: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def gelu(x: np.ndarray) -> np.ndarray:
+    return np.asarray(x / 2 * (1 + _gelu_tanh(x)))
 
 
 def _gelu_tanh(x: np.ndarray) -> np.ndarray:

@@ -18,8 +18,9 @@ from pipeline.numerics.float_mode import default_float_mode
 from pipeline.numerics.input_set import TIMED, InputSet, Products, sides
 from pipeline.numerics.reference import Reference, Slab
 from pipeline.numerics.storage import Stored
+from pipeline.numerics.swiglu_hints import swiglu_hint
 from pipeline.numerics.threads import map_pieces, slices
-from pipeline.problem import Precision, Problem, Role
+from pipeline.problem import Activation, Precision, Problem, Role
 from pipeline.records.results import Failure
 from pipeline.records.runs import Finding
 
@@ -59,12 +60,15 @@ class _Checker:
     ) -> None:
         self._inputs, self._precision, self._outputs = inputs, precision, outputs
         self._errors = {role: ErrorCount(output) for role, output in outputs.items()}
+        self._first_rows: tuple[int, slice, np.ndarray] | None = None  # of SwiGLU's sums
 
     def check_rows(self, slab: Slab, rows: slice) -> np.ndarray | None:
         within = slice(rows.start - slab.rows.start, rows.stop - slab.rows.start)
         squares = None if slab.squares is None else slab.squares[within]
         context = (self._inputs, self._precision, (slab.batch, rows))
         before = bounds.before_activation(*context, slab.sums[within], squares)
+        if self._inputs.problem.activation is Activation.SWIGLU and not self._first_rows:
+            self._first_rows = slab.batch, rows, before.value.copy()
         after = bounds.after_activation(*context, before)
         self.compare(Role.D, slab.batch, rows.start, after)
         if Role.AUX_OUT in self._outputs:
@@ -165,10 +169,19 @@ class _Checker:
                 failure = errors.failure(name, role.key)
                 if self._inputs.products:
                     failure = replace(failure, hint=edge_hint(self._inputs, failure))
+                elif hint := self._swiglu_hint():
+                    failure = replace(failure, hint=hint)
                 return failed(_describe(failure, self._inputs.problem.batch), failure)
             if stray := self._outputs[role].changed_padding():
                 return failed(f"wrote {stray} elements in the padding of {role.name}")
         return found(bound_used=d.bound_used)
+
+    def _swiglu_hint(self) -> str | None:
+        if not self._first_rows:
+            return None
+        (batch, rows, sums), bias = self._first_rows, self._inputs.stored.get(Role.BIAS)
+        got = self._outputs[Role.D].values(batch, rows)
+        return swiglu_hint(sums, bias.values(0) if bias else None, got)
 
 
 def _mask(before: Expected, problem: Problem, precision: Precision) -> Expected:

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, fields, replace
 
+from pipeline.formats import FORMATS
+from pipeline.problem.gemm import Problem
+
 # What a kernel may declare by name, in place of numbers. The mildest come first.
 PRESETS = {
     "flush_subnormals": {"flush_inputs": 1, "flush_outputs": 1},
@@ -17,6 +20,13 @@ PRESETS = {
     "strassen": {"strassen_levels": 3},
 }
 MOST_STRASSEN_LEVELS = 6
+
+
+def likely_declarations(problem: Problem) -> list[str]:
+    """Those to try on a kernel that fails. Unfused, it keeps its sums in a 16-bit D's format."""
+    output = FORMATS[problem.d.format]
+    may_round_early = problem.epilogue != "none" and output.bits == 16
+    return [*([f"epilogue_bits={output.precision}"] if may_round_early else []), *PRESETS]
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from pipeline.numerics.input_set import TIMED, InputSet
 from pipeline.numerics.timed_set import timed_set
 from pipeline.presets import BuiltInPresets
 from pipeline.problem import Case, Dtype, Problem, Request, make_problem
-from pipeline.problem.precision import PRESETS
+from pipeline.problem.precision import likely_declarations
 from pipeline.records.cases import group_options
 from pipeline.records.runs import Measurement
 
@@ -100,7 +100,9 @@ def _guesses(case: Case, built: BuiltBackend, record: Measurement) -> Iterator[_
             yield from _lower_precisions(case, declared, RANGE_WORDS)
         elif is_small or failure.input_set in BASIC_SETS[1:]:
             yield from _lower_precisions(
-                case, declared, [w for w in PRESETS if w not in RANGE_WORDS]
+                case,
+                declared,
+                [w for w in likely_declarations(case.problem) if w not in RANGE_WORDS],
             )
     if not failure or (is_first_set and failure.count >= LARGE_SHARE * failure.total):
         if not (built.library or built.target.signature):

@@ -29,26 +29,32 @@ class SlotLayout:
     size_bytes: int
 
     @classmethod
-    def of(cls, tensors: Mapping[Role, Tensor]) -> "SlotLayout":
+    def of(cls, tensors: Mapping[Role, Tensor], spare_bytes: int = 0) -> "SlotLayout":
         offsets, end = {}, SMALLEST_GUARD_BYTES
         for role, tensor in tensors.items():
             line_bytes = tensor.ld * FORMATS[tensor.format].bits // 8
             guard = min(max(SMALLEST_GUARD_BYTES, 2 * line_bytes), LARGEST_GUARD_BYTES)
             offsets[role] = end
             end = round_up(end + tensor.stored_bytes + guard, ALIGNMENT)
-        return cls(offsets, end)
+        return cls(offsets, round_up(end + spare_bytes, ALIGNMENT))
+
+    @classmethod
+    def of_outputs(cls, problem: Problem) -> "SlotLayout":
+        """A function that overlooks SwiGLU writes twice as much, which must do no harm."""
+        is_narrowed = problem.output_columns < problem.n
+        return cls.of(problem.outputs, problem.tensors[Role.D].stored_bytes if is_narrowed else 0)
 
 
 def slot_bytes(problem: Problem) -> tuple[int, int]:
     """Of the inputs, and of the outputs."""
-    return SlotLayout.of(problem.inputs).size_bytes, SlotLayout.of(problem.outputs).size_bytes
+    return SlotLayout.of(problem.inputs).size_bytes, SlotLayout.of_outputs(problem).size_bytes
 
 
 class Buffers:
     def __init__(self, device: Device, problem: Problem, slots: int, input_slots: int) -> None:
         self.device, self.problem = device, problem
         self.slots, self.input_slots = slots, input_slots
-        self._in, self._out = SlotLayout.of(problem.inputs), SlotLayout.of(problem.outputs)
+        self._in, self._out = SlotLayout.of(problem.inputs), SlotLayout.of_outputs(problem)
         sizes_bytes = input_slots * self._in.size_bytes, slots * self._out.size_bytes
         self._memory = [Allocation(device, size) for size in sizes_bytes]
         self._inputs, self._outputs = (each.address for each in self._memory)
