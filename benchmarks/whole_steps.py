@@ -18,7 +18,7 @@ import torch
 import transformers
 
 import pipeline
-from pipeline.api.layers.turns import captured, seconds
+from pipeline.api.acceleration.turns import captured, seconds
 
 TURNS, CONTEXT = 21, 512
 LLAMA_3_8B = {
@@ -71,11 +71,14 @@ class Step:
     size: int
     target: float  # on an H100
     in_graphs: bool = False
+    weights: str | None = None
 
 
 STEPS = {
     "decode_1": Step(decode, 1, 1.07, in_graphs=True),
     "decode_16": Step(decode, 16, 1.07, in_graphs=True),
+    "decode_1_w4a16": Step(decode, 1, 1.6, in_graphs=True, weights="w4a16"),
+    "decode_16_w4a16": Step(decode, 16, 1.6, in_graphs=True, weights="w4a16"),
     "prefill": Step(prefill, 2048, 1.05),
     "prefill_compiled": Step(partial(prefill, compiled=True), 2048, 1.03),
     "gpt2_training": Step(training, 4096, 1.15),
@@ -107,7 +110,9 @@ def measure(name: str, sizes: dict[str, int], most_tokens: int) -> str:
         for model in (stock, ours):
             torch.manual_seed(1)
             runs.append(step.make(model, min(step.size, most_tokens)))
-        report = pipeline.accelerate(ours, step=runs[1], cuda_graphs=in_graphs)
+        report = pipeline.accelerate(
+            ours, step=runs[1], cuda_graphs=in_graphs, weights=step.weights
+        )
         print(f"{name}: {report}\n", flush=True)
         timed = [captured(run) for run in runs] if in_graphs else runs
         for run in timed * 2:

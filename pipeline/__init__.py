@@ -16,10 +16,10 @@ if DATA_ROOT != PACKAGE:
 
 
 if TYPE_CHECKING:
-    from pipeline.api.layers.accelerate import accelerate as accelerate
+    from pipeline.api.acceleration.accelerate import accelerate as accelerate
+    from pipeline.api.acceleration.swap import restore as restore
     from pipeline.api.layers.linear import linear as linear
     from pipeline.api.layers.quantized import quantize as quantize
-    from pipeline.api.layers.swap import restore as restore
     from pipeline.api.measure import bench, check
     from pipeline.api.multiply import gemm
     from pipeline.api.product import assert_product
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 __all__ = ["Results", "assert_product", "bench", "check", "gemm", "load"]
 _MODULES = {
     "Results": "results",
-    "accelerate": "layers.accelerate",
+    "accelerate": "acceleration.accelerate",
     "assert_product": "product",
     "bench": "measure",
     "check": "measure",
@@ -37,7 +37,7 @@ _MODULES = {
     "linear": "layers.linear",
     "load": "results",
     "quantize": "layers.quantized",
-    "restore": "layers.swap",
+    "restore": "acceleration.swap",
 }
 
 

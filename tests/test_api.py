@@ -1,6 +1,5 @@
 """`pipeline.gemm`, against float64 products."""
 
-import ctypes
 import os
 import subprocess
 import sys
@@ -11,8 +10,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.backends.abi import MAX_ROLES
-from pipeline.backends.library import LibraryPlan
+from pipeline.api import launcher
 
 rng = np.random.default_rng(0)
 
@@ -74,7 +72,7 @@ square = whole(4, 4)
         ((whole(2, 4, 4), np.broadcast_to(square, (2, 4, 4))), {}, "b's matrices are broadcast"),
         ((square.astype(np.int8), square), {}, "takes int8 for a and b"),
         ((square, square, square.astype(np.int8)), {}, "out is int8, but must be"),
-        ((square, square), {"scale_a": whole(1)}, "scale_a goes with an fp8 a"),
+        ((square, square), {"scale_a": whole(1)}, "scale_a goes with an 8-bit"),
     ],
 )
 def test_bad_arguments_are_named(arguments, keywords, words):
@@ -154,17 +152,13 @@ def test_autograd_notices_that_out_was_overwritten():
         loss.backward()
 
 
-def test_the_workspace_is_zero_at_every_launch(monkeypatch):
-    launch, seen = LibraryPlan.launch, []
-
-    def spy(plan, arguments):
-        seen.append(any(ctypes.string_at(arguments[MAX_ROLES], plan.workspace_bytes)))
-        launch(plan, arguments)
-
-    monkeypatch.setattr(LibraryPlan, "launch", spy)
-    for _ in range(3):
-        pipeline.gemm(whole(9, 9), whole(9, 9))
-    assert seen == [False] * 3
+def test_the_workspace_may_hold_anything():
+    for dtype in (np.float32, ml_dtypes.bfloat16, np.int8):
+        for m, n, k in ((1, 9, 9), (9, 7, 33), (70, 131, 1031)):
+            a, b = whole(m, k, dtype=dtype), whole(k, n, dtype=dtype)
+            first = pipeline.gemm(a, b)
+            launcher._thread.workspace[-1].fill(0xFF)
+            assert np.array_equal(pipeline.gemm(a, b), first)
 
 
 def test_shapes_and_callers_share_one_pool_of_threads():

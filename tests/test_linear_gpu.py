@@ -77,7 +77,7 @@ def test_threads_on_their_own_streams():
 @pytest.mark.parametrize("cuda_graphs", [False, True])
 @pytest.mark.parametrize("is_training", [False, True])
 def test_accelerate_validates_swaps_and_times(monkeypatch, cuda_graphs, is_training):
-    from pipeline.api.layers import turns
+    from pipeline.api.acceleration import turns
 
     monkeypatch.setattr(turns, "MOST_LOST_TURNS", turns.TURNS)  # ours wins at any speed
     monkeypatch.setattr(turns, "LEAST_SPEED_UP", 0)

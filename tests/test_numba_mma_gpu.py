@@ -1,11 +1,9 @@
 """The numba.cuda tensor-core kernel on a GPU, through the validator."""
 
-import functools
-
 import pytest
 
 import pipeline
-from pipeline.api import multiply
+from pipeline.api import multiply, plans
 
 pytestmark = pytest.mark.gpu
 
@@ -40,9 +38,8 @@ def test_a_graph_replays_a_split_and_a_packed_operand():
 
 def test_gemm_runs_it_on_cards_without_a_kernel_of_their_own(monkeypatch):
     torch = pytest.importorskip("torch")
-    monkeypatch.setattr(multiply, "GPU_BACKENDS", {})
+    monkeypatch.setattr(plans, "GPU_BACKENDS", {})
     monkeypatch.setattr(multiply, "_calls", {})
-    monkeypatch.setattr(multiply, "_kernels", functools.cache(multiply._kernels.__wrapped__))
     torch.manual_seed(0)
     a, b = (torch.randint(-4, 5, (lines, 2048), device="cuda").bfloat16() for lines in (9, 200))
     for variant in ("16x64_split4", "16x64_split4", None):

@@ -290,6 +290,11 @@ int gemm_launch(void* plan, const gemm_arguments* arguments, gemm_text reply) {
 
 int gemm_knows_activation(int activation) { return activation == GEMM_SWIGLU; }
 
+int gemm_workspace_is_scratch(void* plan) {
+    (void)plan;
+    return 1;
+}
+
 int64_t gemm_prepared_bytes(void* plan) {
     const native_plan* native = plan;
     return native->weights ? weights_prepared_bytes(native->weights) : 0;

@@ -203,6 +203,8 @@ void gemm_destroy(void* plan) { delete static_cast<Plan*>(plan); }
 
 int gemm_knows_activation(int activation) { return activation == GEMM_SWIGLU; }
 
+int gemm_workspace_is_scratch(void*) { return 1; }
+
 int gemm_route(void* opaque, const gemm_arguments*, gemm_text reply) {
     const Plan& plan = *static_cast<const Plan*>(opaque);
     string route = plan.staging.repacks_scales() ? "repacks the scales" : "";

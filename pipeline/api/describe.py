@@ -1,26 +1,28 @@
-"""From arrays as they lie in memory to the problem that they pose. Raises ValueError."""
+"""From `gemm`'s arguments to the problem that they pose. Raises ValueError."""
 
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from pipeline.api.frameworks import Framework, framework_of
+from pipeline.api.matrices import Matrix
+from pipeline.api.recipes import recipe_of
 from pipeline.errors import UsageError
 from pipeline.formats import FORMATS
 from pipeline.problem import EPILOGUES, Activation, Dtype, Problem, Request, Role, make_problem
 from pipeline.problem.dtypes import OutputFormat
 
-FORMAT_NAMED = {
-    each.numpy_name: each.name
-    for each in FORMATS.values()
-    if each.bits >= 8 and each.name not in ("tf32", "e8m0")
-}
 OUTPUT_FORMATS = get_args(OutputFormat)
+SCALES = ("scale_a", "scale_b", "tensor_scale_a", "tensor_scale_b", "zero_b")
 
 
-def format_of(array: Any) -> str:
-    name = str(array.dtype).removeprefix("torch.")
-    if name not in FORMAT_NAMED:
-        raise ValueError(f"gemm takes {', '.join(FORMAT_NAMED)}, not {name}")
-    return FORMAT_NAMED[name]
+class Options(NamedTuple):
+    """The arguments that are no arrays."""
+
+    alpha: float
+    beta: float
+    activation: str | None
+    variant: str | None
+    groups: tuple[int, ...] = ()
+    weights: Problem | None = None  # one with the same B, where that is from pipeline.quantize
 
 
 def require_plain_arrays(framework: Framework, arrays: dict[str, Any]) -> None:
@@ -31,163 +33,122 @@ def require_plain_arrays(framework: Framework, arrays: dict[str, Any]) -> None:
         framework.require_plain(name, array)
 
 
-def usual_output(a: Any) -> str:
-    """numpy's name for the type of a product that has no `out`."""
-    format = format_of(a)
-    is_fp8 = FORMATS[format].bits == 8 and format != "int8"
-    return "bfloat16" if is_fp8 else "int32" if format == "int8" else FORMATS[format].numpy_name
-
-
 def activation_named(activation: str | None) -> Activation:
     if activation not in (None, "relu", "gelu", "swiglu"):
         raise ValueError(f'activation is "relu", "gelu", "swiglu" or None, not {activation!r}')
     return EPILOGUES[activation or "none"].activation
 
 
-def output_shape(a: Any, b: Any, activation: str | None = None) -> tuple[int, ...]:
-    left, right = tuple(a.shape), tuple(b.shape)
-    alike = len(left) == len(right) in (2, 3) and left[:-2] == right[:-2]
-    if not (alike and left[-1] == right[-2]):
+def usual_output(given: dict[str, Matrix], options: Options) -> tuple[tuple[int, ...], str]:
+    """The shape of a product that has no `out`, and numpy's name for its type."""
+    *leading, n = _sums_shape(given, options.groups)
+    shape = (*leading, activation_named(options.activation).output_columns(n))
+    format = FORMATS[given["a"].format]
+    if format.name == "int8" and not given.keys() & SCALES:
+        return shape, "int32"
+    return shape, "bfloat16" if format.bits <= 8 else format.numpy_name
+
+
+def problem_of(given: dict[str, Matrix], options: Options) -> tuple[Problem, list[Role]]:
+    """Also the role of each of `given`, which holds a, b, out and whatever else there is."""
+    *batch, m, n = shape = _sums_shape(given, options.groups)
+    k = given["a"].shape[-1]
+    if bool(options.beta) != ("c" in given):
+        raise ValueError("c and a beta other than 0 go together")
+    for name, wanted in (("out", usual_output(given, options)[0]), ("c", shape)):
+        if name in given and given[name].shape != wanted:
+            what = "the product" if wanted == shape else "swiglu's result"
+            raise ValueError(f"{name} is {given[name].shape}, but {what} is {wanted}")
+
+    fields: dict[str, Any] = {}
+    orders, formats = {}, {}
+    for letter, name in (("a", "a"), ("b", "b"), ("c", "c"), ("d", "out")):
+        if name in given:
+            formats[letter] = given[name].format
+            storage = given[name].storage(name)
+            orders[letter], fields[f"ld{letter}"], fields[f"stride_{letter}"] = storage
+    if orders.get("c", orders["d"]) != orders["d"]:
+        raise ValueError("c and out must both be row-major or both column-major")
+    scales = {name: (given[name].format, given[name].shape) for name in SCALES if name in given}
+    _check_formats(formats, set(scales))
+    recipe = recipe_of(formats, scales, m, n, k)
+    if weights := options.weights:
+        if formats["a"] != weights.a.format:
+            raise ValueError(f"b was quantised for an a of {FORMATS[weights.a.format].numpy_name}")
+        group = weights.b.group if weights.b.group < k else "row"
+        recipe |= {"scale_b": weights.b.scaling, "group": group}
+        orders["b"] = "t"
+    epilogue = "_".join(filter(None, ("bias" if "bias" in given else "", options.activation)))
+    request = Request(
+        *(m, n, k, batch[0] if batch else 1, options.groups),
+        layout=orders["a"] + orders["b"],
+        out_layout=orders["d"],
+        epilogue=epilogue,
+        alpha=options.alpha,
+        beta=options.beta,
+        **fields,
+    )
+    try:
+        problem = make_problem(request, Dtype(**recipe))
+    except UsageError as error:
+        raise ValueError(str(error)) from None
+    if problem.why_undefined:
+        raise ValueError(problem.why_undefined)
+    return problem, _roles(problem, given)
+
+
+def _sums_shape(given: dict[str, Matrix], groups: tuple[int, ...]) -> tuple[int, ...]:
+    left, right = given["a"].shape, given["b"].shape
+    if groups:
+        if not (len(left) == 2 and right[:-1] == (len(groups), left[1]) and sum(groups) == left[0]):
+            raise ValueError(
+                f"with {len(groups)} groups of {sum(groups)} rows in all, gemm multiplies "
+                f"[{sum(groups)},K] by [{len(groups)},K,N], and got {left} and {right}"
+            )
+    elif not (len(left) == len(right) in (2, 3) and left[:-2] + left[-1:] == right[:-1]):
         raise ValueError(
             f"gemm multiplies [M,K] by [K,N], or a batch of each, and got {left} and {right}"
         )
     if 0 in left + right:
         raise ValueError(f"gemm takes no empty arrays, and got {left} and {right}")
-    return (*left[:-1], activation_named(activation).output_columns(right[-1]))
+    return (*left[:-1], right[-1])
 
 
-def problem_of(
-    framework: Framework,
-    arrays: dict[str, Any],
-    alpha: float,
-    beta: float,
-    activation: str | None,
-) -> tuple[Problem, list[Role]]:
-    """Also the role of each of `arrays`, which holds a, b, out and whatever else was given."""
-    a, b, out = arrays["a"], arrays["b"], arrays["out"]
-    *batch, m, n = shape = output_shape(a, b)
-    if bool(beta) != ("c" in arrays):
-        raise ValueError("c and a beta other than 0 go together")
-    for name, wanted in (("out", output_shape(a, b, activation)), ("c", shape)):
-        if name in arrays and tuple(arrays[name].shape) != wanted:
-            what = "the product" if wanted == shape else "swiglu's result"
-            raise ValueError(f"{name} is {tuple(arrays[name].shape)}, but {what} is {wanted}")
-    if len({framework.ordinal(array) for array in arrays.values()}) > 1:
-        raise ValueError("the arrays are on different devices")
-
-    fields: dict[str, Any] = {}
-    orders = {}
-    for letter, name in (("a", "a"), ("b", "b"), ("c", "c"), ("d", "out")):
-        if name in arrays:
-            orders[letter], fields[f"ld{letter}"], stride = _storage(framework, name, arrays[name])
-            fields[f"stride_{letter}"] = stride
-    if orders.get("c", orders["d"]) != orders["d"]:
-        raise ValueError("c and out must both be row-major or both column-major")
-    formats: dict[str, Any] = {"a": format_of(a), "b": format_of(b), "d": format_of(out)}
-    formats |= {"c": format_of(arrays["c"])} if beta else {}
-    for name, outer in (("scale_a", -2), ("scale_b", -1)):
-        if name in arrays:
-            formats[name] = _scaling(name, tuple(arrays[name].shape), shape[outer], outer)
-    _check_formats(formats)
-    in_fp64 = "fp64" in formats.values()
-    formats["accumulator"] = "int32" if formats["a"] == "int8" else "fp64" if in_fp64 else "fp32"
-    request = Request(
-        *(m, n, a.shape[-1], batch[0] if batch else 1),
-        layout=orders["a"] + orders["b"],
-        out_layout=orders["d"],
-        epilogue="_".join(filter(None, ("bias" if "bias" in arrays else "", activation))) or "none",
-        alpha=alpha,
-        beta=beta,
-        **fields,
-    )
-    try:
-        problem = make_problem(request, Dtype("", **formats))
-    except UsageError as error:
-        raise ValueError(str(error)) from None
-    if problem.why_undefined:
-        raise ValueError(problem.why_undefined)
-
-    roles = [_role(problem, name) for name in arrays]
-    for role, (name, array) in zip(roles, arrays.items(), strict=True):
-        if role > Role.D:
-            _require_stored_as(framework, name, array, problem, role)
-    return problem, roles
-
-
-def _check_formats(formats: dict[str, str]) -> None:
+def _check_formats(formats: dict[str, str], scales: set[str]) -> None:
     for letter, name in (("c", "c"), ("d", "out")):
         if letter in formats and formats[letter] not in OUTPUT_FORMATS:
             known = ", ".join(FORMATS[each].numpy_name for each in OUTPUT_FORMATS)
             raise ValueError(
                 f"{name} is {FORMATS[formats[letter]].numpy_name}, but must be one of {known}"
             )
-    integers = {"a": "int8", "b": "int8", "c": "int32", "d": "int32"}
-    if (
-        any(each.startswith("int") for each in formats.values())
-        and not formats.items() <= integers.items()
-    ):
+    if formats["a"] in ("uint8", "e8m0") or formats["b"] == "e8m0":
         raise ValueError(
-            "an integer product takes int8 for a and b, int32 for c and out, and no scales"
+            "unsigned bytes are 4-bit codes and need their scales, and e8m0 is a scale"
+        )
+    integers = {"a": "int8", "b": "int8", "c": "int32", "d": "int32"}
+    has_integers = any(FORMATS[each].is_integer for each in formats.values())
+    if has_integers and not scales and not formats.items() <= integers.items():
+        raise ValueError(
+            "without scales, an integer product takes int8 for a and b, and int32 for c and out"
         )
     for name in "ab":
-        if f"scale_{name}" in formats and FORMATS[formats[name]].bits > 8:
-            raise ValueError(f"scale_{name} goes with an fp8 {name}; for a wider type use alpha")
+        if f"scale_{name}" in scales and FORMATS[formats[name]].bits > 8:
+            raise ValueError(
+                f"scale_{name} goes with an 8-bit or 4-bit {name}; for others use alpha"
+            )
 
 
-def _role(problem: Problem, name: str) -> Role:
-    role = Role.D if name == "out" else Role[name.upper()]
-    return role if role in problem.tensors else Role[f"TENSOR_{role.name}"]
-
-
-def _strides(framework: Framework, array: Any) -> list[float]:
-    """In elements."""
-    unit = FORMATS[format_of(array)].bits // 8 if framework.strides_count_bytes else 1
-    return [step / unit for step in framework.signature(array)[1]]
-
-
-def _storage(framework: Framework, name: str, array: Any) -> tuple[str, int | None, int | None]:
-    """The order, the leading dimension and the batch stride. A stride of one line is no matter."""
-    *batch, rows, cols = array.shape
-    *between, down, across = strides = _strides(framework, array)
-    stride = int(between[0]) if batch and batch[0] > 1 else None
-    for order, lines, length, ld, step in (
-        ("n", rows, cols, down, across),
-        ("t", cols, rows, across, down),
-    ):
-        is_whole = not any(each % 1 for each in strides)
-        if is_whole and (length == 1 or step == 1) and (lines == 1 or ld >= length):
-            if stride is not None and stride < lines * (ld if lines > 1 else length):
-                raise ValueError(
-                    f"{name}'s matrices are broadcast, interleaved or in reverse order, and gemm "
-                    "copies nothing. Make it contiguous first."
-                )
-            return order, int(ld) if lines > 1 else None, stride
-    raise ValueError(
-        f"{name} is neither row-major nor column-major, and gemm copies nothing. "
-        "Make it contiguous first."
-    )
-
-
-def _scaling(name: str, shape: tuple[int, ...], outer_size: int, outer: int) -> str:
-    if all(size == 1 for size in shape):
-        return "tensor"
-    if len(shape) < 2:
-        raise ValueError(f"{name} needs both axes, such as [M,1] for A's rows or [1,N] for B's")
-    if shape[outer] != outer_size:
-        return "128x128"
-    return "row" if shape[-3 - outer] == 1 else "1x128"
-
-
-def _require_stored_as(
-    framework: Framework, name: str, array: Any, problem: Problem, role: Role
-) -> None:
-    tensor = problem.tensors[role]
-    wanted = [pair for pair in zip(tensor.shape, tensor.strides, strict=True) if pair[0] > 1]
-    given = [
-        each for each in zip(array.shape, _strides(framework, array), strict=True) if each[0] > 1
-    ]
-    if given != wanted or format_of(array) != tensor.format:
-        raise ValueError(
-            f"{name} must be {FORMATS[tensor.format].numpy_name} of shape {tensor.shape[1:]} with "
-            f"strides {tensor.strides[1:]}, counted in elements"
-        )
+def _roles(problem: Problem, given: dict[str, Matrix]) -> list[Role]:
+    roles = []
+    for name, matrix in given.items():
+        role = Role.D if name == "out" else Role[name.upper()]
+        if role in (Role.SCALE_A, Role.SCALE_B) and role not in problem.tensors:
+            role = Role[f"TENSOR_{role.name}"]
+        if role not in problem.tensors:
+            raise ValueError(f"{name} has no use with these operands")
+        if role > Role.D:
+            matrix.require_stored_as(name, problem.tensors[role])
+        roles.append(role)
+    if missing := problem.tensors.keys() - {*roles, Role.GROUP_OFFSETS}:
+        raise ValueError(f"these operands also need {min(missing).key}")
+    return roles

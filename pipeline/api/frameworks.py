@@ -20,10 +20,6 @@ class Scratch:
     give_back: Callable[[Any], None] = lambda owner: None
 
 
-# Zeroed, as kernels/abi.h promises.
-HOST_SCRATCH = Scratch(lambda size, stream: ((held := np.zeros(size, np.uint8)).ctypes.data, held))
-
-
 @dataclass(frozen=True, slots=True)
 class Framework:
     signature: Callable[[Any], tuple[Any, ...]]  # shape, strides, and all else that a plan rests on
@@ -35,7 +31,9 @@ class Framework:
     stream: Callable[[int], int]
     current_ordinal: Callable[[], int]
     on_device: Callable[[int], AbstractContextManager[object]]
-    gpu_scratch: Scratch
+    gpu_scratch: Scratch | None = None
+    uploaded: Callable[[np.ndarray, Any], Any] = lambda values, like: values  # once it has arrived
+    is_capturing: Callable[[], bool] = lambda: False
     require_plain: Callable[[str, Any], None] = lambda name, array: None  # its memory is its values
     mark_written: Callable[[Any], None] = lambda array: None
     needs_gradient: Callable[[list[Any]], bool] = lambda arrays: False
@@ -73,7 +71,6 @@ def _numpy(_: Any) -> Framework:
         stream=lambda ordinal: 0,
         current_ordinal=lambda: CPU,
         on_device=nullcontext,
-        gpu_scratch=HOST_SCRATCH,
         require_plain=require_plain,
     )
 
@@ -107,14 +104,16 @@ def _torch(torch: Any) -> Framework:
         signature=lambda x: (x.shape, x.stride(), x.dtype, x.device, x.is_neg(), type(x)),
         strides_count_bytes=False,
         address=torch.Tensor.data_ptr,
-        empty=lambda shape, dtype, like: like.new_empty(shape, dtype=dtype),
+        empty=lambda shape, dtype, like: like.new_empty(*shape, dtype=dtype),
         dtype_named=functools.partial(getattr, torch),
         ordinal=torch.Tensor.get_device,
         # The public forms of these build Python objects, which takes microseconds.
         stream=lambda ordinal: torch._C._cuda_getCurrentRawStream(ordinal),
         current_ordinal=lambda: torch._C._cuda_getDevice(),
-        on_device=torch.cuda.device,
+        on_device=lambda ordinal: nullcontext() if ordinal == CPU else torch.cuda.device(ordinal),
         gpu_scratch=Scratch(take, lambda at: torch._C._cuda_cudaCachingAllocator_raw_delete(at)),
+        uploaded=lambda values, like: torch.from_numpy(values).to(like.device),
+        is_capturing=torch.cuda.is_current_stream_capturing,
         require_plain=require_plain,
         # Autograd then notices if it had saved the old contents.
         mark_written=torch.autograd.graph.increment_version,
@@ -135,4 +134,6 @@ def _cupy(cupy: Any) -> Framework:
         current_ordinal=cupy.cuda.runtime.getDevice,
         on_device=cupy.cuda.Device,
         gpu_scratch=Scratch(lambda size, stream: ((held := cupy.cuda.alloc(size)).ptr, held)),
+        uploaded=lambda values, like: cupy.array(values, blocking=True),
+        is_capturing=lambda: cupy.cuda.get_current_stream().is_capturing(),
     )

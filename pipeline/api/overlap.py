@@ -24,6 +24,8 @@ class Extent:
 
     @classmethod
     def of(cls, name: str, tensor: Tensor) -> "Extent":
+        if FORMATS[tensor.format].bits < 8:
+            tensor = Tensor.dense("uint8", (1, 1, tensor.stored_bytes))
         steps = zip(tensor.shape, tensor.strides, strict=True)
         last = sum((size - 1) * step for size, step in steps)
         return cls(name, tensor, (last + 1) * FORMATS[tensor.format].bits // 8)

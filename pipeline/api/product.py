@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.api.describe import activation_named
+from pipeline.api.describe import SCALES, activation_named
 from pipeline.api.keywords import dtype_name
+from pipeline.api.recipes import recipe_of
 from pipeline.errors import UsageError
 from pipeline.formats import FORMATS
 from pipeline.numerics.check import check
@@ -16,10 +17,8 @@ from pipeline.numerics.user_inputs import user_set
 from pipeline.presets import BuiltInPresets
 from pipeline.problem import Case, Dtype, Precision, Request, Role, make_problem
 from pipeline.problem.precision import PRESETS
-from pipeline.problem.tensors import ceil_div
 
 EXAMPLES = 4
-SCALES = ("scale_a", "scale_b", "tensor_scale_a", "tensor_scale_b")
 FORMATS_BY_NUMPY_NAME = {each.numpy_name: name for name, each in FORMATS.items() if name != "tf32"}
 OUTPUT_FORMATS = ("fp64", "fp32", "fp16", "bf16", "e4m3", "e5m2", "int32")
 INPUT_FORMATS = (*OUTPUT_FORMATS[:-1], "e4m3fnuz", "e5m2fnuz", "e2m1", "int8")
@@ -39,9 +38,9 @@ def assert_product(
 ) -> None:
     """Raise an AssertionError unless d is activation(alpha · a @ b + beta · c + bias).
 
-    Takes numpy, torch or CuPy arrays; leading axes broadcast as in matmul. `tensors` are c, bias,
-    scale_a and scale_b. Formats come from the arrays, and scale recipes from the scales' shapes
-    unless `dtype` names a preset. Arguments that pose no product raise a ValueError.
+    Takes numpy, torch or CuPy arrays; leading axes broadcast as in matmul. `tensors` are c, bias
+    and the scales, as `gemm` names them. Formats come from the arrays, and scale recipes from the
+    scales' shapes unless `dtype` names a preset. Arguments that pose no product raise a ValueError.
     """
     __tracebackhide__ = True
     given = {"a": a, "b": b, "d": d} | {k: v for k, v in tensors.items() if v is not None}
@@ -122,15 +121,17 @@ def _case(
         shape = (*output.shape[:-1], n) if activation == "swiglu" else output.shape
         arrays["c"] = np.broadcast_to(arrays["c"], shape).reshape(batch, m, n)
 
-    fields: dict[str, Any] = {"name": "", "d": _format("d", output, OUTPUT_FORMATS)}
+    formats = {"d": _format("d", output, OUTPUT_FORMATS)}
     if dtype:
-        fields = BuiltInPresets().group_file("dtype", dtype_name(dtype)) | {"d": fields["d"]}
+        fields = BuiltInPresets().group_file("dtype", dtype_name(dtype)) | formats
     else:
-        fields |= {name: _format(name, arrays[name], INPUT_FORMATS) for name in "ab"}
-        for name, outer in (("scale_a", m), ("scale_b", n)):
-            fields[name] = _scaling(name, arrays, outer, k)
-        wide = "fp64" in fields.values()
-        fields["accumulator"] = "int32" if fields["a"] == "int8" else "fp64" if wide else "fp32"
+        formats["a"] = _format("a", arrays["a"], INPUT_FORMATS)
+        formats["b"] = _format("b", arrays["b"], (*INPUT_FORMATS, "int4", "uint4", "uint8"))
+        scales = {
+            name: (FORMATS_BY_NUMPY_NAME.get(arrays[name].dtype.name, ""), arrays[name].shape)
+            for name in arrays.keys() & SCALES
+        }
+        fields = recipe_of(formats, scales, m, n, k)
     if "bias" in arrays and not beta:  # as C, which unlike a bias may have a format of its own
         arrays["c"], beta = np.broadcast_to(arrays.pop("bias"), (batch, m, n)), 1
     if beta:
@@ -147,20 +148,3 @@ def _format(name: str, array: np.ndarray, allowed: tuple[str, ...]) -> str:
     if (format := FORMATS_BY_NUMPY_NAME.get(array.dtype.name)) not in allowed:
         raise ValueError(f"{name} is {array.dtype.name}, and must be one of {', '.join(allowed)}")
     return str(format)
-
-
-def _scaling(name: str, arrays: dict[str, np.ndarray], outer: int, k: int) -> str:
-    """By the shape of the scales: A's are [M blocks, K blocks], and B's the other way round."""
-    if name not in arrays:
-        return "none"
-    scales = arrays[name]
-    if f"tensor_{name}" in arrays:
-        return "nvfp4"
-    if scales.dtype.name == FORMATS["e8m0"].numpy_name:
-        return "mx"
-    if scales.size == 1 or scales.ndim == 1:
-        return "tensor" if scales.size == 1 else "row"
-    lines, blocks = scales.shape[-2:] if name == "scale_a" else scales.shape[:-3:-1]
-    if lines != outer:
-        return "128x128"
-    return "row" if blocks == 1 else "mx" if blocks == ceil_div(k, 32) else "1x128"

@@ -7,7 +7,7 @@ from ctypes import byref
 from dataclasses import asdict, fields
 
 from pipeline.backends import abi
-from pipeline.backends.abi import CPlanned, CPrecision, CText
+from pipeline.backends.abi import CPlanned, CPrecision, CProblem, CText
 from pipeline.backends.base import (
     SHAPE_KEEPING_ACTIVATIONS,
     Arguments,
@@ -17,7 +17,7 @@ from pipeline.backends.base import (
     require_known_activation,
 )
 from pipeline.errors import BuildFailed, KernelError, Unsupported
-from pipeline.problem import Activation, Precision, Problem
+from pipeline.problem import Activation, Precision, Problem, Role
 
 REQUIRED = ("gemm_variants", "gemm_plan", "gemm_launch", "gemm_destroy")
 VARIANTS_BYTES = 4 << 20
@@ -38,18 +38,36 @@ def known_activations(library: ctypes.CDLL) -> frozenset[Activation]:
 class LibraryPlan:
     """Owns the library's plan, and the problem that it may point into."""
 
-    def __init__(self, library: ctypes.CDLL, problem: Problem, options: bytes, name: str) -> None:
-        self._library, self._problem, self.reply = library, abi.c_problem(problem), CText.empty()
-        default = CPrecision(**asdict(Precision.default(problem.accumulator)))
-        planned = CPlanned(precision=default)
-        arguments = (byref(self._problem), options, name.encode(), byref(planned), self.reply)
+    def __init__(
+        self,
+        library: ctypes.CDLL,
+        problem: CProblem,
+        options: bytes,
+        name: bytes,
+        usual: CPrecision,
+    ) -> None:
+        self._library, self._problem, self.reply = library, problem, CText.empty()
+        self._asked, self._planned = (options, name, usual), CPlanned(precision=usual)
+        arguments = (byref(problem), options, name, byref(self._planned), self.reply)
         require_ok(library.gemm_plan(*arguments), self.reply)
-        self.handle = ctypes.c_void_p(planned.plan)
+        self.handle = ctypes.c_void_p(self._planned.plan)
         weakref.finalize(self, library.gemm_destroy, self.handle).atexit = False
-        self.workspace_bytes: int = planned.workspace_bytes
+        self.workspace_bytes: int = self._planned.workspace_bytes
         is_scratch = getattr(library, "gemm_workspace_is_scratch", None)
         self.needs_zeroed_workspace = not (is_scratch and is_scratch(self.handle))
-        self.precision = Precision(*(getattr(planned.precision, f.name) for f in fields(Precision)))
+
+    @property
+    def precision(self) -> Precision:
+        return Precision(*(getattr(self._planned.precision, f.name) for f in fields(Precision)))
+
+    def with_rows(self, m: int) -> "LibraryPlan":
+        """For one product in which only A and D, both row-major, have M rows.
+
+        It skips describing the problem anew, which takes far longer than planning it.
+        """
+        problem = CProblem.from_buffer_copy(self._problem)
+        problem.m = problem.tensors[Role.A].rows = problem.tensors[Role.D].rows = m
+        return LibraryPlan(self._library, problem, *self._asked)
 
     @property
     def prepared_bytes(self) -> int:
@@ -122,7 +140,9 @@ class LibraryBackend:
 
     def own_plan(self, problem: Problem, variant: str) -> LibraryPlan:
         require_known_activation(self, problem)
-        return LibraryPlan(self._library, problem, self._options, variant)
+        usual = CPrecision(**asdict(Precision.default(problem.accumulator)))
+        struct = abi.c_problem(problem)
+        return LibraryPlan(self._library, struct, self._options, variant.encode(), usual)
 
     def plan(self, problem: Problem, variant: str) -> Plan:
         own = self.own_plan(problem, variant)

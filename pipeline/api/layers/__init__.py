@@ -1,1 +1,1 @@
-"""Our kernels inside PyTorch models: `linear`, `accelerate` and `restore`. Needs torch."""
+"""`pipeline.linear` and `pipeline.quantize`: our kernels as torch operators."""

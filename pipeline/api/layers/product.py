@@ -1,68 +1,111 @@
 """The body of the `linear` operator: from tensors as torch holds them to one launch."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.guards import TensorGuards
+from torch.nn import functional
 
 from pipeline.api.describe import require_plain_arrays
-from pipeline.api.frameworks import CPU, framework_of
-from pipeline.api.multiply import GPU_ALIGNMENT, MOST_PLANS, Call, launch, plan_call
+from pipeline.api.launcher import GPU_ALIGNMENT, Launch
+from pipeline.api.layers.planning import DTYPE_NAMES, TORCH, Product, launch_of
+from pipeline.api.plans import MOST_PLANS
 
-ACTIVATIONS = {
-    None: lambda y: y,
+MOST_ALIKE = 16  # calls that agree in their shapes, and differ otherwise
+STATIC_SHAPES = {"dynamic_dims_sizes": None, "dynamic_dims_strides": None}
+
+
+def _swiglu(sums: Tensor) -> Tensor:
+    half = output_width(sums.shape[-1], "swiglu")
+    return functional.silu(sums[..., :half]) * sums[..., half:]
+
+
+ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
+    None: lambda sums: sums,
     "relu": torch.relu,
-    "gelu": lambda y: torch.nn.functional.gelu(y, approximate="tanh"),
+    "gelu": lambda sums: functional.gelu(sums, approximate="tanh"),
+    "swiglu": _swiglu,
 }
-DTYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
-_TORCH = framework_of(Tensor)
-
-# For operands that the kernels read where they lie: the plan, and the shape of the result.
-_calls: dict[tuple[Any, ...], tuple[Call, tuple[int, ...]]] = {}
 
 
-def product(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
+class _Known(NamedTuple):
+    """A call whose operands the kernels read where they lie."""
+
+    is_alike: Callable[..., bool]  # takes x, the weight and any bias
+    launch: Launch
+    shape: tuple[int, ...]  # of the result
+    low_bits: int  # these must be clear in an address
+
+
+_known: dict[tuple[Any, ...], tuple[_Known, ...]] = {}
+
+
+def product(
+    x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None, kernel: str = ""
+) -> Tensor:
     """activation(x @ weight.T + bias), contiguous. Autograd and autocast are the caller's."""
-    key = (_signature(x), _signature(weight), bias is not None and _signature(bias), activation)
-    if known := _calls.get(key):
-        call, shape = known
-        out = x.new_empty(shape)
-        addresses = [x.data_ptr(), weight.data_ptr(), out.data_ptr()]
-        if bias is not None:
-            addresses.append(bias.data_ptr())
-        is_aligned = not (addresses[0] | addresses[1] | addresses[-1]) % GPU_ALIGNMENT
-        if (is_aligned or call.ordinal == CPU) and 0 not in addresses:
-            _run(call, addresses)
+    try:
+        key = x.shape, weight.shape, bias is None, activation, kernel
+    except RuntimeError:  # a nested tensor has no shape
+        _require_plain(x, weight, bias)
+        raise
+    for is_alike, launch, shape, low_bits in _known.get(key, ()):
+        if is_alike(x, weight) if bias is None else is_alike(x, weight, bias):
+            a, b, c = x.data_ptr(), weight.data_ptr(), 0 if bias is None else bias.data_ptr()
+            if not (a and b and (c or bias is None)) or (a | b | c) & low_bits:
+                break
+            out = x.new_empty(*shape)
+            launch(a, b, out.data_ptr(), c)
             return out
+    return _planned(key, x, weight, bias, activation, kernel)
 
-    given = {"x": x, "weight": weight} | ({} if bias is None else {"bias": bias})
-    require_plain_arrays(_TORCH, {name: each.resolve_neg() for name, each in given.items()})
+
+def _planned(
+    key: tuple[Any, ...],
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    activation: str | None,
+    kernel: str,
+) -> Tensor:
     out = empty_result(x, weight, bias, activation)
+    if x.is_meta:
+        return out
+    _require_plain(x, weight, bias)
     if not out.numel():
         return out
     n, k = weight.shape
     if not k:
-        return out.copy_(ACTIVATIONS[activation](out.zero_() if bias is None else bias))
-    arrays = {"a": _readable(x.reshape(-1, k)), "b": _readable(weight).T, "out": out.view(-1, n)}
-    if bias is not None:
-        arrays["bias"] = _readable(bias.contiguous()[None])[0]
-    addresses = [each.data_ptr() for each in arrays.values()]
-    if 0 in addresses:
-        raise ValueError("x, weight or bias has no memory behind it")
-
-    as_read = ("as read", *map(_signature, arrays.values()), activation)
-    if not (known := _calls.get(as_read)):
-        if len(_calls) >= MOST_PLANS:
-            _calls.clear()
-        call = plan_call(_TORCH, arrays, 1, 0, activation, None)
-        _calls[as_read] = known = call, tuple(arrays["out"].shape)
-    if addresses[:2] + addresses[3:] == [each.data_ptr() for each in given.values()]:
-        _calls[key] = known[0], tuple(out.shape)
-    _run(known[0], addresses)
+        return out.copy_(ACTIVATIONS[activation](x.new_zeros(n) if bias is None else bias))
+    rows, columns = readable(x.reshape(-1, k)), readable(weight)
+    added = None if bias is None else readable(bias.contiguous()[None])
+    a, b, c = addresses = addresses_of(rows, columns, added)
+    launch = launch_of(product_of(rows, columns, bias is not None, activation), kernel)
+    if addresses == addresses_of(x, weight, bias):
+        if len(_known) >= MOST_PLANS:
+            _known.clear()
+        # It compares types, strides and devices in one call, several times quicker than Python.
+        given = (x, weight) if bias is None else (x, weight, bias)
+        guards = TensorGuards(*given, **STATIC_SHAPES)
+        known = _Known(guards.check, launch, tuple(out.shape), 0 if x.is_cpu else GPU_ALIGNMENT - 1)
+        _known[key] = (known, *_known.get(key, ()))[:MOST_ALIKE]
+    launch(a, b, out.data_ptr(), c)
     return out
 
 
-def empty_result(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
+def product_of(rows: Tensor, weight: Tensor, has_bias: bool, activation: str | None) -> Product:
+    """Of two readable matrices."""
+    (a_by_rows, lda), (b_by_rows, ldb) = _storage(rows), _storage(weight)
+    layout = ("n" if a_by_rows else "t") + ("t" if b_by_rows else "n")
+    (m, k), n = rows.shape, weight.shape[0]
+    return Product(m, n, k, rows.dtype, has_bias, activation, rows.get_device(), layout, lda, ldb)
+
+
+def empty_result(
+    x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None, kernel: str = ""
+) -> Tensor:
     """Raises RuntimeError for tensors that pose no product, as F.linear does."""
     if x.dim() < 1 or weight.dim() != 2 or x.shape[-1] != weight.shape[1]:
         raise RuntimeError(
@@ -76,25 +119,20 @@ def empty_result(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str
             raise RuntimeError(
                 f"x is {x.dtype} on {x.device}, but {name} is {each.dtype} on {each.device}"
             )
-    if x.dtype not in DTYPES:
-        raise TypeError(f"linear takes {', '.join(map(str, DTYPES))}, not {x.dtype}")
-    return x.new_empty((*x.shape[:-1], weight.shape[0]))
+    if x.dtype not in DTYPE_NAMES:
+        raise TypeError(f"linear takes {', '.join(map(str, DTYPE_NAMES))}, not {x.dtype}")
+    return x.new_empty((*x.shape[:-1], output_width(weight.shape[0], activation)))
 
 
-def _run(call: Call, addresses: list[int]) -> None:
-    if call.ordinal == CPU or call.ordinal == _TORCH.current_ordinal():
-        return launch(_TORCH, call, addresses)
-    with _TORCH.on_device(call.ordinal):
-        launch(_TORCH, call, addresses)
+def output_width(n: int, activation: str | None) -> int:
+    if activation != "swiglu":
+        return n
+    if n % 2:
+        raise ValueError(f"swiglu takes the gate's rows and then as many of up's, and got {n}")
+    return n // 2
 
 
-def _signature(tensor: Tensor) -> tuple[Any, ...]:
-    if tensor.layout is not torch.strided or tensor.is_nested:
-        raise TypeError("linear takes dense tensors, not sparse or nested ones")
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.is_neg()
-
-
-def _readable(matrix: Tensor) -> Tensor:
+def readable(matrix: Tensor) -> Tensor:
     """Itself if the kernels can read it where it lies, or else a copy."""
     (rows, cols), (down, across) = matrix.shape, matrix.stride()
     by_rows = (cols == 1 or across == 1) and (rows == 1 or down >= cols)
@@ -103,3 +141,32 @@ def _readable(matrix: Tensor) -> Tensor:
     if (by_rows or by_columns) and is_aligned and not matrix.is_neg():
         return matrix
     return matrix.clone(memory_format=torch.contiguous_format)
+
+
+def tight(tensor: Tensor) -> Tensor:
+    """Itself if it is contiguous and aligned, or else such a copy."""
+    if not (address := tensor.data_ptr()):
+        raise ValueError("x or bias has no memory behind it")
+    if tensor.is_contiguous() and not address % GPU_ALIGNMENT and not tensor.is_neg():
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def addresses_of(*tensors: Tensor | None) -> list[int]:
+    """0 for None."""
+    if any(each is not None and not each.data_ptr() for each in tensors):
+        raise ValueError("x, weight or bias has no memory behind it")
+    return [0 if each is None else each.data_ptr() for each in tensors]
+
+
+def _storage(matrix: Tensor) -> tuple[bool, int | None]:
+    """Whether it lies row by row, and its leading dimension unless that is tight."""
+    (rows, cols), (down, across) = matrix.shape, matrix.stride()
+    if (cols == 1 or across == 1) and (rows == 1 or down >= cols):
+        return True, None if rows == 1 or down == cols else down
+    return False, None if cols == 1 or across == rows else across
+
+
+def _require_plain(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    given = {"x": x, "weight": weight} | ({} if bias is None else {"bias": bias})
+    require_plain_arrays(TORCH, {name: each.resolve_neg() for name, each in given.items()})

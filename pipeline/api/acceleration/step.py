@@ -2,10 +2,8 @@
 
 import copy
 import dataclasses
-import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,25 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from pipeline.api.layers.choices import Kind
-from pipeline.api.layers.linear import autocast_dtype, needs_gradient
-from pipeline.api.layers.swap import is_dense, kind_of
-from pipeline.api.layers.turns import Run, captured
+from pipeline.api.acceleration.outcome import Outcome
+from pipeline.api.acceleration.turns import Run, captured
 
-
-@dataclasses.dataclass
-class Usage:
-    """What a step did with the layers of one kind."""
-
-    x: Tensor  # the input with the most rows, as [M,K]
-    layers: dict[str, nn.Module] = dataclasses.field(default_factory=dict)
-    calls: Counter[int] = dataclasses.field(default_factory=Counter)  # by M
-
-
-@dataclasses.dataclass(frozen=True)
-class Outcome:
-    outputs: list[Tensor]
-    gradients: list[Tensor]
+MOST_COMPARED_CALLS = 32
 
 
 class Step:
@@ -77,30 +60,8 @@ class Step:
         gradients = [each.grad.detach() for each in self._parameters if each.grad is not None]
         if not outputs and not gradients:
             raise ValueError("the step returns no tensor, so there is nothing to compare")
-        return Outcome(outputs, gradients)
-
-    def record(self, layers: Mapping[str, nn.Module]) -> dict[Kind, Usage]:
-        usages: dict[Kind, Usage] = {}
-
-        def note(name: str, layer: nn.Module, inputs: tuple[Any, ...], keywords: Any) -> None:
-            x = [*inputs, *keywords.values()][0]
-            if not is_dense(x) or not x.numel():
-                return
-            dtype = autocast_dtype(x)
-            is_training = needs_gradient(x, layer.weight, layer.bias)
-            kind = kind_of(layer, str(dtype).removeprefix("torch."), is_training)
-            rows = x.detach().reshape(-1, x.shape[-1])
-            if kind not in usages or len(rows) > len(usages[kind].x):
-                usages.setdefault(kind, Usage(rows)).x = rows.to(dtype, copy=True)
-            usages[kind].layers[name] = layer
-            usages[kind].calls[len(rows)] += 1
-
-        with ExitStack() as hooks, torch.compiler.set_stance("force_eager"):
-            for name, layer in layers.items():
-                hook = layer.register_forward_pre_hook(partial(note, name), with_kwargs=True)
-                hooks.enter_context(hook)
-            self.outcome()
-        return usages
+        has_tokens = not gradients and not all(each.is_floating_point() for each in outputs)
+        return Outcome(outputs, gradients, self._calls_of_model() if has_tokens else [])
 
     @contextmanager
     def leaving_no_trace(self) -> Iterator[None]:
@@ -112,6 +73,23 @@ class Step:
             self._reset_buffers()
             for parameter, gradient in zip(self._parameters, gradients, strict=True):
                 parameter.grad = gradient
+
+    def _calls_of_model(self) -> list[tuple[list[Tensor], list[Tensor]]]:
+        calls: list[tuple[list[Tensor], list[Tensor]]] = []
+
+        def note(_: nn.Module, inputs: Any, keywords: Any, output: Any) -> None:
+            given = [each for each in _tensors([inputs, keywords]) if not each.is_floating_point()]
+            floats = [each for each in _tensors(output) if each.is_floating_point()]
+            if floats and len(calls) < MOST_COMPARED_CALLS:
+                calls.append(([x.clone() for x in given], [x.detach().clone() for x in floats]))
+
+        with (
+            self._model.register_forward_hook(note, with_kwargs=True),
+            torch.compiler.set_stance("force_eager"),
+            _keeping_random_state(),
+        ):
+            self.fresh()()
+        return calls
 
     def _call(self, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> object:
         with torch.set_grad_enabled(self._trains):
@@ -132,44 +110,6 @@ class Step:
 
     def _versions(self) -> list[int]:
         return [each._version for each in self._parameters if not each.is_inference()]
-
-
-def difference(before: Outcome, after: Outcome) -> float:
-    """The largest relative error of an output, or of all the gradients taken together.
-
-    Together, because some gradients are zero but for rounding, such as that of a key's bias.
-    """
-    if (len(before.outputs), len(before.gradients)) != (len(after.outputs), len(after.gradients)):
-        return math.inf
-    errors = [
-        relative_error([old], [new]) for old, new in zip(before.outputs, after.outputs, strict=True)
-    ]
-    return max([*errors, relative_error(before.gradients, after.gradients)])
-
-
-def relative_error(expected: list[Tensor], actual: list[Tensor]) -> float:
-    """In the 2-norm. Infinite unless integers, infinities and NaNs are the same in both."""
-    error = size = 0.0
-    for old, new in zip(expected, actual, strict=True):
-        if old.is_sparse:
-            old, new = old.to_dense(), new.to_dense()
-        if old.shape != new.shape or not (old.is_floating_point() or torch.equal(old, new)):
-            return math.inf
-        if not old.is_floating_point():
-            continue
-        if not (old.isfinite().all() and new.isfinite().all()):
-            finite = old.isfinite() & new.isfinite()
-            if not old[~finite].isclose(new[~finite], equal_nan=True).all():
-                return math.inf
-            old, new = old[finite], new[finite]
-        error = math.hypot(error, torch.linalg.vector_norm(new - old, dtype=torch.float64))
-        size = math.hypot(size, torch.linalg.vector_norm(old, dtype=torch.float64))
-    return error / size if size else math.inf if error else 0.0
-
-
-def allowed_error(dtype: str) -> float:
-    """Half of the type's digits: rounding errors grow from layer to layer."""
-    return math.sqrt(torch.finfo(getattr(torch, dtype)).eps)
 
 
 def _tensors(value: Any) -> Iterator[Tensor]:

@@ -49,13 +49,13 @@ def seconds(run: Run) -> float:
     return time.perf_counter() - start
 
 
-def captured(run: Run) -> Run:
+def captured(run: Run, warm_up: Run | None = None) -> Run:
     """Its replay as a CUDA graph. The caller keeps alive the tensors that `run` reads."""
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         for _ in range(WARM_UP_RUNS):
-            run()
+            (warm_up or run)()
     torch.cuda.current_stream().wait_stream(stream)
     torch.clear_autocast_cache()  # or the graph would read casts that it does not own
     graph = torch.cuda.CUDAGraph()

@@ -12,6 +12,8 @@ from pipeline.devices.discovery import DeviceRequest, open_device
 from pipeline.files import write_text
 
 DtypeName = Literal["bfloat16", "float16", "float32", "float64"]
+Fusion = Literal["swiglu", "qkv", None]
+EVERY_M = 1, 1 << 40
 
 
 @dataclass(frozen=True)
@@ -25,18 +27,22 @@ class Kind:
     dtype: DtypeName  # of the product, so autocast's where that is on
     device: Literal["cpu", "cuda"]
     is_training: bool  # the call records gradients
+    fusion: Fusion = None  # then n counts the rows of all the fused weights
+    weights: str | None = None  # a quantised format
 
     def __str__(self) -> str:
-        return f"{self.n}x{self.k} {self.dtype}" + (" training" if self.is_training else "")
+        words = (self.weights or self.dtype, self.fusion, "training" if self.is_training else None)
+        return " ".join((f"{self.n}x{self.k}", *filter(None, words)))
 
 
 @dataclass(frozen=True)
 class Choice:
-    """Our kernels serve this kind of layer from `least_m` to `most_m` rows, both included."""
+    """A kernel serves this kind of layer from `least_m` to `most_m` rows, both included."""
 
     kind: Kind
     least_m: int
     most_m: int
+    kernel: str  # "BACKEND:VARIANT", or "BACKEND" for its usual choice at each M
 
 
 @dataclass(frozen=True)

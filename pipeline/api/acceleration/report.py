@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.api.layers.choices import Choice, Kind, write_choices
-from pipeline.api.layers.race import Race
-from pipeline.api.layers.turns import Timing
+from pipeline.api.acceleration.choices import EVERY_M, Choice, Kind, write_choices
+from pipeline.api.acceleration.race import Race
+from pipeline.api.acceleration.turns import Timing
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Report:
     layers: list[Layer]
     step: Timing | None = None  # of the whole step, with torch and with the winners swapped in
     difference: float | None = None  # the relative error between the two steps' results
+    quantization_error: float | None = None  # the same, between the original and quantised weights
 
     @property
     def applied(self) -> bool:
@@ -44,26 +45,28 @@ class Report:
         lines = [self.verdict]
         for (choices, reason, races), names in alike.items():
             others = f" and {len(names) - 1} like it" if len(names) > 1 else ""
-            ours = f"ours for M = {', '.join(map(_range, choices))}; torch for any other"
+            ours = "; ".join(map(_choice, choices))
             lines += ["", f"{names[0]}{others}: {ours if choices else f'torch, as {reason}'}"]
             lines += [f"  {kind}, M = {race.m}: {_result(race)}" for kind, race in races]
         return "\n".join(lines)
 
 
-def times(timing: Timing) -> str:
+def times(timing: Timing, rival: str = "ours") -> str:
     unit, scale = ("ms", 1000) if timing.torch_us >= 1000 else ("µs", 1)
     return (
-        f"torch {timing.torch_us / scale:.1f} {unit}, ours {timing.ours_us / scale:.1f} {unit}, "
-        f"{timing.speed_up:.2f}×"
+        f"torch {timing.torch_us / scale:.1f} {unit}, "
+        f"{rival} {timing.ours_us / scale:.1f} {unit}, {timing.speed_up:.2f}×"
     )
 
 
-def _range(choice: Choice) -> str:
+def _choice(choice: Choice) -> str:
     end = f" to {choice.most_m}" if choice.most_m > choice.least_m else ""
-    return f"{choice.least_m}{end}" + (" in training" if choice.kind.is_training else "")
+    rows = "any M" if choice.most_m == EVERY_M[1] else f"M = {choice.least_m}{end}"
+    how = filter(None, (choice.kernel, choice.kind.weights, choice.kind.fusion))
+    return f"{' '.join(how)} for {rows}" + (" in training" if choice.kind.is_training else "")
 
 
 def _result(race: Race) -> str:
     if race.fault or race.timing is None:
-        return str(race.fault)
-    return f"{times(race.timing)}, {'won' if race.is_won else 'not clearly faster'}"
+        return f"{race.backend} is out, {race.fault}"
+    return f"{times(race.timing, race.backend)}, {'won' if race.is_won else 'not clearly faster'}"
