@@ -34,6 +34,7 @@ FAULT = re.compile(r"\b[1-9]\d* bytes spill|\(C75\d\d\)")
 HOPPER_SAMPLE: list[tuple[str, str, dict[str, object]]] = [
     ("bf16", "128x256", {"epilogue": "bias"}),
     ("bf16", "256x192_stream", {}),
+    ("bf16", "128x256", {"epilogue": "bias_swiglu"}),
     ("fp16", "192x200", {"k": 4097}),
     ("bf16", "128x192_pingpong", {"n": 4097}),
     ("tf32", "256x192_cluster1x1x2", {}),

@@ -42,6 +42,7 @@ def _beside(*others: str) -> tuple[str, ...]:
     )
 
 
+GATE_AND_UP = [f"{tokens}x28672x4096" for tokens in (1, 16, 256, 2048)]  # Llama-3-8B's
 TWINS = ("hw=h100", "shape=4096:8192", "+backend@backend.twin=cublaslt")
 CPU = ("hw=cpu", "backend=native", "timing.budget_s=5")
 
@@ -70,6 +71,7 @@ GPU_SWEEPS = {
     "mx": ("-m", *HOPPER, "dtype=mxfp4,mxfp8,nvfp4", "shape=[4096x4096x4096,16x28672x4096]"),
     "mx_large": (*HOPPER, "dtype=mxfp4", "shape=8192x8192x8192"),
     "grouped": ("-m", *HOPPER, "dtype=bf16,fp8_block", "shape=1x4096x7168", f"groups={EXPERTS}"),
+    "swiglu": (*FIRST, "epilogue=swiglu", f"shape=[{','.join(GATE_AND_UP)}]"),
     "timer": (
         *(*TWINS, "backend=[twin,first]", "+backend@backend.first=cublaslt"),
         "backend.first.search=first",
@@ -85,7 +87,7 @@ GPU_SWEEPS = {
 PARTS = {
     "models": [*CLASSES, "training"],
     "formats": [*(f"fp8_{name}" for name in CLASSES), "tf32", "int8"],
-    "suites": ["bf16", "ragged", "fp8", "gpt2", "mx", "mx_large", "grouped"],
+    "suites": ["bf16", "ragged", "fp8", "gpt2", "mx", "mx_large", "grouped", "swiglu"],
     "checks": ["timer", "timer_sustained", "classic", "numba_cuda"],
     "cpu": ["cpu_fp32", "cpu_bf16", "cpu_int8"],
 }
@@ -170,6 +172,7 @@ GOALS = [
     Goal("bf16 3000³", "bf16", _shapes("3000x3000x3000"), None),
     Goal("bf16 `square` and `llama_prefill`", "bf16", _shapes("square", "llama_prefill"), 1.03),
     Goal("bf16 `llama_decode`", "bf16", _shapes("llama_decode"), 1.08),
+    *(Goal(f"bf16 `swiglu`, {each}", "swiglu", _shapes(each), None) for each in GATE_AND_UP),
     Goal("bf16 `ragged`", "ragged", _shapes(), 4),
     Goal("the same, over padding in PyTorch", "ragged", _shapes(), None, over="padded_mm"),
     Goal("GPT-2 training step, 12 layers", "gpt2", _shapes(), None, calls=_gpt2_calls),

@@ -15,7 +15,7 @@ layout: nt # n stores A as [M,K] and B as [K,N], t their transposes; nt is nn.Li
 out_layout: n # t for column-major C and D
 batch: 1
 groups: null # rows of A for each expert, such as [128,0,97]; their sum replaces M
-epilogue: none
+epilogue: none # or bias, relu, gelu, swiglu and others: see docs/reference/usage.md
 alpha: 1
 beta: 0
 lda: null # leading dimensions and batch strides, in elements; null for tight

@@ -176,6 +176,18 @@ def test_a_function_that_writes_all_n_columns_is_blamed_and_harms_nothing():
         pipeline.check(overlooks, hw="cpu", dtype="fp32", shape="256x512x8", epilogue="swiglu")
 
 
+def test_a_function_must_return_its_result_or_take_the_activation():
+    def returns(a, b):
+        return gated(silu)(a @ b, 0)
+
+    def fills(a, b, d, alpha=1):
+        raise AssertionError("it must not be called")
+
+    keys = {"shape": "5x12x20", "dtype": "fp32", "epilogue": "swiglu"}
+    rows = {row.backend: row for row in pipeline.bench([returns, fills], **keys, **QUICK).records}
+    assert rows["returns"].status == "ok" and "keyword activation" in rows["fills"].reason
+
+
 def test_gemm_and_assert_product_take_it():
     rng = np.random.default_rng(0)
     a, b, bias = (

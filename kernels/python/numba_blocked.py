@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numba
 import numpy as np
-from pipeline.kernels.python.widened import whole_gemm
+from pipeline.kernels.python.widened import separate_pass, whole_gemm
 
 from pipeline.backends.python_function import PythonBackend
 from pipeline.backends.views import as_numpy
@@ -66,4 +66,6 @@ def _compile(problem: Problem) -> None:
 
 def load(device: Device, options: Mapping[str, object]) -> PythonBackend:
     version = f"numba {numba.__version__}"
-    return PythonBackend(whole_gemm(_multiply), as_numpy, prepare=_compile, version=version)
+    return PythonBackend(
+        whole_gemm(_multiply), as_numpy, prepare=_compile, version=version, route=separate_pass
+    )

@@ -16,7 +16,7 @@ from pipeline.numerics.storage import Stored
 from pipeline.numerics.user_inputs import user_set
 from pipeline.presets import BuiltInPresets
 from pipeline.problem import Case, Dtype, Precision, Request, Role, make_problem
-from pipeline.problem.precision import PRESETS
+from pipeline.problem.precision import likely_declarations
 
 EXAMPLES = 4
 FORMATS_BY_NUMPY_NAME = {each.numpy_name: name for name, each in FORMATS.items() if name != "tf32"}
@@ -66,7 +66,7 @@ def assert_product(
         offset = (wrong.batch * tensor.rows + wrong.row) * tensor.cols + wrong.col
         index = ", ".join(map(str, np.unravel_index(offset, shape)))
         lines.append(f"  d[{index}]: expected {wrong.expected}, actual {wrong.actual}")
-    for word in PRESETS:
+    for word in likely_declarations(case.problem):
         if not check(inputs, declared.lowered(word), outputs, cpu_reference).reason:
             lines.append(f"It passes with precision={f'{precision} {word}'.strip()!r}.")
             break

@@ -97,7 +97,7 @@ def require_known_activation(backend: object, problem: Problem) -> None:
     if problem.activation not in getattr(backend, "activations", SHAPE_KEEPING_ACTIVATIONS):
         raise Unsupported(
             f"it does not say that it has {problem.activation.name.lower()}, whose D is half as "
-            "wide as B: docs/reference/kernels.md shows how a kernel says so"
+            "wide as B: docs/reference/swiglu.md shows how a kernel says so"
         )
 
 

@@ -129,6 +129,10 @@ class PythonBackend:
         # A function that takes part of an epilogue may have the rest built in; the check will tell.
         knows_epilogue = named - {"variant", *self.keywords}
         needed = [*keyword_roles(problem), *([] if knows_epilogue else mattering)]
+        if problem.activation is Activation.SWIGLU:
+            # One that fills D might overrun it unless it is told. A returned result has a shape.
+            needed = [name for name in needed if name != "activation"]
+            needed += [] if self.returns_on or "problem" in named else ["activation"]
         if not takes_any and (missing := [name for name in needed if name not in named]):
             raise Unsupported(f"its function takes no keyword {', '.join(missing)}")
         scalars |= {name: (value, True) for name, value in self.keywords.items()}
