@@ -193,7 +193,7 @@ def test_layers_that_it_cannot_serve_are_listed():
     with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
         report = pipeline.accelerate(model, torch.randn(1, 8))
     assert report.layers[0].choices[0].kind.dtype == "bfloat16"
-    words = ("no dense input", "ParametrizedLinear", "replaced its forward", "weight is a Wrapped")
+    words = ("did not call it", "ParametrizedLinear", "replaced its forward", "weight is a Wrapped")
     assert all(w in layer.reason for w, layer in zip(words, report.layers[1:], strict=True))
 
 
@@ -377,3 +377,8 @@ def test_quantised_weights_serve_every_m_and_follow_the_parameters(tmp_path):
         for each in (model, other, compiled):
             assert (each(TOKENS).logits - wanted).norm() < 0.2 * (original - wanted).norm()
     torch.testing.assert_close(model(TOKENS).logits, original)  # with gradients
+    model(TOKENS, labels=TOKENS).loss.backward()
+    torch.optim.AdamW(model.parameters(), lr=0.1, fused=True).step()
+    other.load_state_dict(model.state_dict())
+    with torch.no_grad():
+        torch.testing.assert_close(model(TOKENS).logits, other(TOKENS).logits, atol=0.01, rtol=0)

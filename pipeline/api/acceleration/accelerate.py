@@ -74,7 +74,7 @@ def accelerate(
                 report = _as_saved(_report(model, selection, "the file has no choice for it"))
                 return _compared(report, model, selection, run)
             selection = raced(Recording(run, sites), weights, cuda_graphs)
-            report = _report(model, selection, "the step gave it no dense input")
+            report = _report(model, selection, "the step did not call it on a dense tensor")
             report = _compared(report, model, selection, run)
             if report.applied:
                 report = _timed(report, model, run, cuda_graphs)

@@ -13,7 +13,7 @@ from pipeline.files import write_text
 
 DtypeName = Literal["bfloat16", "float16", "float32", "float64"]
 Fusion = Literal["swiglu", "qkv", None]
-EVERY_M = 1, 1 << 40
+EVERY_M = 1, 1 << 32
 
 
 @dataclass(frozen=True)

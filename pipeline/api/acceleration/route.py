@@ -1,12 +1,15 @@
 """What an accelerated model runs in a product's place, by the number of rows."""
 
+import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 from torch.compiler import is_compiling
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from pipeline.api.acceleration.choices import Choice
 from pipeline.api.layers.joined import address_if_joined, join, multiply_joined
@@ -26,11 +29,14 @@ class Route:
     def __init__(self, activation: str | None, is_transposed: bool) -> None:
         self.activation, self.is_transposed = activation, is_transposed
         self.ranges: tuple[Range, ...] = ()
+        self._least_elements = self._most_elements = 0  # of an input that any range takes
         self.is_reference = False  # quantised products then run in torch, on the codes' values
         self._packed: QuantizedWeight | None = None
         self._packed_from: list[tuple[int, int]] = []
 
-    def choose(self, choices: Iterable[Choice]) -> None:
+    def choose(self, choices: Sequence[Choice]) -> None:
+        self._least_elements = min((each.least_m * each.kind.k for each in choices), default=0)
+        self._most_elements = max((each.most_m * each.kind.k for each in choices), default=0)
         self.ranges = tuple(
             (
                 *(each.least_m, each.most_m, getattr(torch, kind.dtype), kind.device == "cuda"),
@@ -46,9 +52,13 @@ class Route:
     def is_quantized(self) -> bool:
         return any(format for *_, format in self.ranges)
 
+    def may_serve(self, x: Any) -> bool:
+        """Ask this first. It is quick, so a call that stays with torch loses very little."""
+        return type(x) in PLAIN and self._least_elements <= x.numel() <= self._most_elements
+
     def __call__(self, x: Tensor, weights: list[Tensor], biases: list[Tensor]) -> Tensor | None:
         """None where torch was chosen."""
-        if not is_dense(x) or is_transformed():
+        if x.layout is not torch.strided or x.is_nested or is_transformed():
             return None
         trains = x.requires_grad
         for each in weights + biases:
@@ -95,6 +105,7 @@ class Route:
         """Quantised anew whenever the weights have changed."""
         stamps = [(each.data_ptr(), version_of(each)) for each in weights]
         if self._packed is None or stamps != self._packed_from:
+            _count_fused_updates()
             with torch.inference_mode(False):
                 matrix = torch.cat(self.matrices([each.detach() for each in weights]))
                 self._packed = quantize(matrix, format).in_place_of(self._packed)
@@ -122,6 +133,18 @@ class Route:
 def version_of(tensor: Any) -> int:
     """It rises with each change in place. A tensor made in inference mode keeps no count."""
     return 0 if is_compiling() or tensor.is_inference() else tensor._version
+
+
+@functools.cache
+def _count_fused_updates() -> None:
+    """A fused optimizer changes its parameters without raising their versions, so do it for it."""
+
+    def count(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        for group in optimizer.param_groups:
+            if group.get("fused") and not is_compiling():
+                increment_version([each for each in group["params"] if each.grad is not None])
+
+    register_optimizer_step_post_hook(count)
 
 
 def _is_one_product(

@@ -63,16 +63,17 @@ class SwitchedLayer(Switched):
     _handover: Handover | None = None  # k's and v's
 
     def forward(self, *inputs: Tensor, **keywords: Tensor) -> Tensor:
-        output = None
-        if len(inputs) == 1 and not keywords:
-            if self._joined_with is not None:
-                output = self._for_all(inputs[0], *self._joined_with)
-            elif self._handover is not None:
-                output = self._handed_over(inputs[0], self._handover)
-            if output is None and self.route is not None:
-                bias = self.bias
-                output = self.route(inputs[0], [self.weight], [] if bias is None else [bias])
-        return self.stock_class.forward(self, *inputs, **keywords) if output is None else output
+        if len(inputs) != 1 or keywords:
+            return self.stock_class.forward(self, *inputs, **keywords)
+        (x,), output = inputs, None
+        if self._joined_with is not None and self._joined_with[0].may_serve(x):
+            output = self._for_all(x, *self._joined_with)
+        elif self._handover is not None and self._handover.held is not None:
+            output = self._handed_over(x, self._handover)
+        if output is None and self.route is not None and self.route.may_serve(x):
+            bias = self.bias
+            output = self.route(x, [self.weight], [] if bias is None else [bias])
+        return self.stock_class.forward(self, x) if output is None else output
 
     def _for_all(self, x: Tensor, route: Route, siblings: tuple[Any, ...]) -> Tensor | None:
         for each in siblings:
@@ -116,9 +117,10 @@ class SwitchedGate(SwitchedParent):
     _other_classes: dict[str, type]  # of its children that are not linear, such as the activation
 
     def forward(self, *inputs: Tensor, **keywords: Tensor) -> Tensor:
-        if len(inputs) == 1 and not keywords and self.route is not None and self._is_as_found():
-            tensors = self._routed_tensors()
-            if tensors and (gated := self.route(inputs[0], *tensors)) is not None:
+        route = self.route
+        if len(inputs) == 1 and not keywords and route is not None and route.may_serve(inputs[0]):
+            tensors = self._routed_tensors() if self._is_as_found() else ()
+            if tensors and (gated := route(inputs[0], *tensors)) is not None:
                 return self._modules[self._down_name](gated)
         return self.stock_class.forward(self, *inputs, **keywords)
 
