@@ -6,6 +6,7 @@ import re
 
 import pytest
 from hopper_kernels import EVERY_VARIANT, backend, problem, random_problem
+from waiting import wait_until
 
 from pipeline.errors import Unsupported
 
@@ -94,6 +95,16 @@ def test_shapes_share_a_kernel_and_only_what_is_needed_is_compiled():
     )
     assert one == other and len(one) == 1
     assert len(host().missing_sources(problem("bf16", 2048, 4096, 4097), "128x256")) == 2
+
+
+def test_a_kernel_that_is_compiled_ahead_is_not_compiled_again(tmp_path, monkeypatch):
+    case, library = problem("fp16", 8, 4096, 4096, d="fp32", epilogue="gelu"), host()
+    monkeypatch.setenv("GEMM_PIPELINE_CACHE", str(tmp_path))
+    library.compile_ahead(case, ["skinny_64x8"])
+    wait_until(lambda: any(tmp_path.glob("builds-*/*.bin")), 120)
+    (made,) = tmp_path.glob("builds-*/*.bin")
+    inode, (source,) = made.stat().st_ino, library.missing_sources(case, "skinny_64x8")
+    assert library.compile_source(source).path.stat().st_ino == inode
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A pickled design and capability in, PTX out. compiling.py runs this, as numba uses one core."""
 
+import gc
 import pickle
 import re
 import sys
@@ -41,4 +42,5 @@ def to_ptx(design: Design | Packing, capability: int) -> str:
 
 
 if __name__ == "__main__":
+    gc.disable()  # the process is short, and collecting would take a tenth of it
     sys.stdout.write(to_ptx(*pickle.load(sys.stdin.buffer)))
