@@ -205,3 +205,12 @@ def test_gemm_and_assert_product_take_it():
         pipeline.gemm(a, b, np.empty((7, 24), a.dtype), activation="swiglu")
     with pytest.raises(ValueError, match="even N"):
         pipeline.gemm(a, b[:, :23], activation="swiglu")
+
+
+def test_natives_silu_is_within_a_few_roundings_and_keeps_a_nan():
+    gates = np.r_[np.linspace(-79, 99, 5001), 1e30, 1e-30, -1e30, np.nan].astype("f4")
+    b = np.r_[gates, np.ones_like(gates)][None]
+    with np.errstate(over="ignore"):
+        expected = gates / (1 + np.exp(-gates.astype("f8")))
+    (d,) = pipeline.gemm(np.ones((1, 1), "f4"), b, activation="swiglu")
+    np.testing.assert_allclose(d, expected, rtol=2**-22)

@@ -1,5 +1,5 @@
-/* From finished sums to D. The arithmetic is in fp64, and the result is rounded once. Included once
- * for each instruction set, after formats.h. */
+/* From finished sums to D. The arithmetic is in fp64, except for a model's usual SwiGLU. Included
+ * once for each instruction set, after formats.h. */
 
 /* Within a few units in the last place. libm's exp would keep the loop around it scalar. */
 INLINE double exponential(double x) {
@@ -38,6 +38,48 @@ TARGET static void apply_swiglu(const matrix* gates, int64_t offset, int64_t cou
     EACH(i, count) values[i] *= held[i];
 }
 
+/* As `exponential` does it, in a third of the time. Far out it gives zero and no slow subnormals. */
+INLINE float silu_fp32(float gate) {
+    const float LOG2_E = 0x1.715476p0f, LN_2_HIGH = 0x1.62e4p-1f, LN_2_LOW = 0x1.7f7d1cp-20f;
+    const float ROUNDER = 0x1.8p23f + 127, FAR = 80;
+    const float above = gate < -FAR ? -FAR : gate, x = above > FAR ? -FAR : -above;
+    union {
+        float value;
+        uint32_t bits;
+    } power = {x * LOG2_E + ROUNDER};
+    const float n = power.value - ROUNDER, rest = x - n * LN_2_HIGH - n * LN_2_LOW;
+    power.bits <<= 23;
+    const float tail = 1.f / 24 + rest * (1.f / 120 + rest * (1.f / 720 + rest * (1.f / 5040)));
+    const float series = 1 + rest * (1 + rest * (1.f / 2 + rest * (1.f / 6 + rest * tail)));
+    return gate / (gate < -FAR ? INFINITY : 1 + series * power.value);
+}
+
+/* Both steps again, for fp32 sums with at most a bias. A short K would not hide the others. */
+TARGET static void finish_swiglu_fp32(const epilogue* with, int64_t line, int64_t step,
+                                      int64_t count, int64_t bias_stride, const float* sums) {
+    for (int64_t done = 0; done < count; done += CHUNK) {
+        const int64_t length = smaller(CHUNK, count - done);
+        const int64_t d_offset = offset_of(&with->d, line, step) + done;
+        float values[CHUNK];
+        const float* from = sums + done;
+        if (with->bias.data) {
+            const int64_t offset = offset_of(&with->bias, line, step) + done * bias_stride;
+            decode_fp32(&with->bias, offset, bias_stride ? length : 1, values);
+            const float first = values[0];
+            EACH(i, length) values[i] = from[i] + (bias_stride ? values[i] : first);
+            from = values;
+        }
+        if (with->gates.data) {
+            const float* gates = (float*)with->gates.data + offset_of(&with->gates, line, step);
+            EACH(i, length) values[i] = from[i] * gates[done + i];
+            encode_fp32(values, length, &with->d, d_offset);
+        } else {
+            float* restrict gates = (float*)with->d.data + d_offset;
+            EACH(i, length) gates[i] = silu_fp32(from[i]);
+        }
+    }
+}
+
 /* Adds `factor` times a run of C or of the bias, which has one value for a whole column of D. */
 TARGET static void add_term(const matrix* term, int64_t offset, bool varies, double factor,
                             int64_t count, double* restrict values) {
@@ -68,6 +110,11 @@ TARGET static void finish(const epilogue* with, int64_t line, int64_t step, int6
     const int64_t bias_stride =
         with->right_contiguous ? with->bias.step_stride : with->bias.line_stride;
     const double alpha = with->alpha;
+    if (with->activation == GEMM_SWIGLU && with->sums_format == GEMM_FP32 && alpha == 1 &&
+        !with->c.data) {
+        finish_swiglu_fp32(with, line, step, count, bias_stride, sums);
+        return;
+    }
     for (int64_t done = 0; done < count; done += CHUNK) {
         const int64_t length = smaller(CHUNK, count - done);
         double values[CHUNK];
