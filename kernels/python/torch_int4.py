@@ -1,7 +1,6 @@
-"""PyTorch's kernel for 4-bit weights on a CPU, as a peer. The weights are packed untimed."""
+"""PyTorch's kernels for 4-bit weights, as a peer. The weights are packed untimed."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from pipeline.backends.python_function import PythonBackend
@@ -12,6 +11,7 @@ from pipeline.problem import OPERAND_ROLES, Precision, Problem, Role
 
 GROUPS = (32, 64, 128, 256)
 COLUMN_MULTIPLE = 16
+TILE_DEPTH, INNER_TILES = 16, (8, 4, 2)  # on a GPU, so many tiles along K are packed together
 
 
 def _refuse_the_rest(problem: Problem) -> None:
@@ -28,24 +28,43 @@ def _refuse_the_rest(problem: Problem) -> None:
         raise Unsupported("it needs whole groups of 32, 64, 128 or 256, and N a multiple of 16")
 
 
+def _refuse_on_a_gpu(problem: Problem) -> None:
+    _refuse_the_rest(problem)
+    if problem.a.format != "bf16":
+        raise Unsupported("on a GPU its activations are bf16")
+
+
 def load(device: Device, options: Mapping[str, object]) -> PythonBackend:
     wrap = torch_wrapper(device)
     import torch
 
-    def pack(b: Any, scale_b: Any) -> tuple[Any, Any]:
+    on_cpu = device.info.kind == "cpu"
+
+    def pack(b: Any, scale_b: Any, problem: Problem) -> tuple[Any, Any]:
         """Its weight is (code − 8) × scale + offset."""
-        codes = torch.stack([b.T & 15, b.T >> 4], dim=-1).flatten(1) ^ 8
-        packed = torch._convert_weight_to_int4pack_for_cpu(codes.to(torch.int32).contiguous(), 1)
+        pairs = b.T ^ 0x88
+        if on_cpu:
+            codes = torch.stack([pairs & 15, pairs >> 4], dim=-1).flatten(1).to(torch.int32)
+            packed = torch._convert_weight_to_int4pack_for_cpu(codes.contiguous(), 1)
+        else:  # the even code takes the high nibble
+            tiles = next(each for each in INNER_TILES if problem.k % (TILE_DEPTH * each) == 0)
+            packed = torch._convert_weight_to_int4pack(
+                (pairs << 4 | pairs >> 4).contiguous(), tiles
+            )
         return packed, torch.stack([scale_b, torch.zeros_like(scale_b)], dim=-1).contiguous()
 
-    def multiply(a: Any, b: Any, scale_b: Any, problem: Problem) -> Any:
-        return torch._weight_int4pack_mm_for_cpu(a, b, problem.b.group, scale_b)
+    kernel = torch._weight_int4pack_mm_for_cpu if on_cpu else torch._weight_int4pack_mm
 
+    def multiply(a: Any, b: Any, scale_b: Any, problem: Problem) -> Any:
+        return kernel(a, b, problem.b.group, scale_b)
+
+    # On a GPU it rounds each scaled weight to bf16.
+    precision = Precision(block=0) if on_cpu else Precision().lowered("bf16")
     return PythonBackend(
         multiply,
         wrap,
-        precision=lambda problem: replace(Precision(), block=0),
-        prepare=_refuse_the_rest,
+        precision=lambda problem: precision,
+        prepare=_refuse_the_rest if on_cpu else _refuse_on_a_gpu,
         prepare_weights=pack,
         returns_on=device,
         version=f"torch {torch.__version__}",
