@@ -37,6 +37,14 @@ def test_every_name_of_the_first_release_still_fits(dtype, n):
     assert all(host().missing_sources(case, name) for name in first_names(dtype))
 
 
+@pytest.mark.parametrize("shape", [(4096, 4096, 4096), (3000, 5120, 2880), (200, 4096, 14336)])
+def test_no_choice_for_mxfp4_depends_on_the_data_folding_into_int8(shape):
+    case = problem("mxfp4", *shape)
+    tiled = [name for name in host().variants(case) if not name.startswith("skinny")]
+    assert tiled and all(name.endswith("_fp8") for name in tiled)
+    assert not any("_fp8" in name for name in host(fp8_route=False).variants(case))
+
+
 @pytest.mark.parametrize(
     ("name", "reason"),
     [

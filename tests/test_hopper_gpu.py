@@ -1,7 +1,6 @@
 """The Hopper backend through the command line, so the pipeline's validator judges every result."""
 
 import random
-import re
 
 import pytest
 
@@ -103,7 +102,7 @@ def test_microscaled_results_name_their_route(cli):
     assert not any(row["precision"] for row in rows)
 
     (folding,) = right(cli, 1, shape, "dtype=mxfp4", "init=outliers", f"{PIN}=128x256_fp8")
-    assert re.fullmatch("emulated: folded into e(4m3|5m2)", folding["route"])
+    assert folding["route"] == "emulated: folded into e5m2"
     assert "14-bit sums promoted every 128" in folding["precision"]
 
 

@@ -3,6 +3,7 @@
 variant: null
 search: null
 overlap: true # a launch may set itself up while the kernel before it in the stream ends
+fp8_route: true # mxfp4 may be summed in 14 bits where that is faster; false keeps fp32 sums
 targets:
   cuda:
     sources: [hopper/*.cu]

@@ -111,7 +111,9 @@ int gemm_variants(const gemm_problem* problem, const char* options, gemm_text re
     Device device;
     if (const int status = check_support(*problem, options, device, reply)) return status;
     const int count = gemm_option_integer(options, "listed", kUsuallyListed);
-    for (const Variant& variant : promising_variants(restate(*problem, kNoData), device, count))
+    const bool fp8_route = gemm_option_integer(options, "fp8_route", 1);
+    for (const Variant& variant :
+         promising_variants(restate(*problem, kNoData), device, count, fp8_route))
         gemm_append_line(reply, variant.name().c_str());
     return GEMM_OK;
 }
@@ -177,9 +179,8 @@ int gemm_route(void* opaque, const gemm_arguments* arguments, gemm_text reply) {
     if (!restate(*plan.problem, kNoData).microscaled()) return gemm_reply(reply, GEMM_OK, "%s", "");
     if (plan.variant.skinny)
         return gemm_reply(reply, GEMM_OK, "emulated: decoded to bf16 in the kernel");
-    static const char* const kRoutes[] = {"folded into int8", "folded into e4m3",
-                                          "folded into e5m2", "decoded to bf16",
-                                          "multiplied in fp64"};
+    static const char* const kRoutes[] = {"folded into int8", "folded into e5m2",
+                                          "decoded to bf16", "multiplied in fp64"};
     RouteChoice choice;
     if (const cudaError_t status =
             read_back(&choice, records_of(plan, *arguments).route, sizeof choice, *arguments))

@@ -43,12 +43,19 @@ struct Magnitudes {
     }
     HOPPER_DEVICE uint32_t of_negative(uint32_t codes) const { return of_positive(codes ^ 0x8888); }
 
-    HOPPER_DEVICE uint32_t as_int8(uint32_t codes) const {
-        return (0x80808080 + of_positive(codes) - of_negative(codes)) ^ 0x80808080;
+    // These two take eight codes.
+    HOPPER_DEVICE uint2 as_int8(uint32_t codes) const {
+        const auto four = [&](uint32_t some) {
+            return (0x80808080 + of_positive(some) - of_negative(some)) ^ 0x80808080;
+        };
+        return {four(codes), four(codes >> 16)};
     }
-    HOPPER_DEVICE uint32_t as_fp8(uint32_t codes) const {
-        const uint32_t negative = of_negative(codes);
-        return of_positive(codes) | negative | ((negative + 0x7F7F7F7F) & 0x80808080);
+    HOPPER_DEVICE uint2 as_fp8(uint32_t codes) const {
+        const uint32_t positive = codes & 0x77777777;
+        const auto signs = [&](int bytes) {
+            return __byte_perm(codes << 4, codes, bytes) & 0x80808080;
+        };
+        return {of_positive(positive) | signs(0x5140), of_positive(positive >> 16) | signs(0x7362)};
     }
 };
 
@@ -78,8 +85,7 @@ struct Octet {
     // Without the scale.
     HOPPER_DEVICE void decode(float (&values)[8], int format) const {
         constexpr Magnitudes kAsE4m3{0x3C383000, 0x4C484440};
-        uint2 bytes = codes;
-        if (format == GEMM_E2M1) bytes = {kAsE4m3.as_fp8(codes.x), kAsE4m3.as_fp8(codes.x >> 16)};
+        const uint2 bytes = format == GEMM_E2M1 ? kAsE4m3.as_fp8(codes.x) : codes;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             const float2 pair = decode_fp8_pair((i < 2 ? bytes.x : bytes.y) >> i % 2 * 16, format);

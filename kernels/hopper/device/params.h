@@ -43,7 +43,7 @@ HOPPER_BOTH constexpr int bits_of(int format) {
 // Which wgmma to issue: a family, plus that family's flags.
 using Mode = int;
 constexpr Mode kBf16 = 0, kFp16 = 4, kXTransposed = 2, kYTransposed = 1;
-constexpr Mode kFp8 = 8, kXE5m2 = 2, kYE5m2 = 1;
+constexpr Mode kFp8 = 8, kXE5m2 = 2, kYE5m2 = 1, kBothE5m2 = kFp8 + kXE5m2 + kYE5m2;
 constexpr Mode kInt8 = 12, kTf32 = 13, kBf16FromRegisters = 14;
 
 HOPPER_BOTH constexpr bool is_transposed(Mode mode, Mode operand_flag) {

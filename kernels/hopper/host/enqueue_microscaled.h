@@ -24,8 +24,7 @@ Conversion make_room(Operand& operand, int k_multiple, Launcher& launcher) {
     const int64_t matrix_elements = int64_t(operand.lines) * operand.k;
     conversion.to = launcher.take<uint4>(operand.batch * matrix_elements / 8);
     conversion.lines = Divisor(operand.lines);
-    conversion.narrow_chunks = Divisor(operand.k / 16),
-    conversion.wide_chunks = Divisor(operand.k / 8);
+    conversion.blocks = Divisor(operand.k / 32), conversion.octets = Divisor(operand.k / 8);
     operand.elements = {conversion.to, matrix_elements, operand.k, 1, GEMM_BF16};
     operand.block_scales = {};
     return conversion;
@@ -46,7 +45,7 @@ Gemm convert_operands(const Gemm& gemm, uint32_t routes, RouteChoice* choice, co
         Conversion& conversion = params.operands[which] = make_room(operand, kBlockBytes, launcher);
         conversion.top_codes = launcher.take<uint8_t>(lines);
         conversion.line_scales = launcher.take<float>(lines);
-        most_chunks = std::max(most_chunks, lines * conversion.wide_chunks.value);
+        most_chunks = std::max(most_chunks, lines * conversion.octets.value);
         if (routes != 1 << kBf16Route)
             (which ? left.epilogue.y_line_scales : left.epilogue.x_line_scales) = {
                 conversion.line_scales, operand.lines, 1, 0, GEMM_FP32};
@@ -55,7 +54,7 @@ Gemm convert_operands(const Gemm& gemm, uint32_t routes, RouteChoice* choice, co
     const int64_t survey_blocks =
         std::min<int64_t>(ceil_div(surveyed_lines, kSurveyThreads / 32), kMostSurveyBlocks);
     const int64_t convert_blocks = std::min<int64_t>(
-        ceil_div(most_chunks, kChunksInFlight * kConvertThreads), device.sms * kConvertBlocksPerSm);
+        ceil_div(most_chunks, kOctetsInFlight * kConvertThreads), device.sms * kConvertBlocksPerSm);
     if (surveyed_lines)
         launcher.launch({kMicroscaledPasses, "Survey"},
                         {survey_blocks, kSurveyThreads, sizeof(uint32_t)}, &params);
@@ -68,7 +67,7 @@ Operand decode_short_side(const Gemm& gemm, Launcher& launcher) {
     Operand y = gemm.y;
     const ShortSideParams params{make_room(y, 8 * kBlockBytes / gemm.x.bits(), launcher),
                                  gemm.x.bits()};
-    const int64_t chunks = int64_t(y.lines) * y.batch * params.y.wide_chunks.value;
+    const int64_t chunks = int64_t(y.lines) * y.batch * params.y.octets.value;
     launcher.launch({kMicroscaledPasses, "DecodeShuffled"},
                     {ceil_div(chunks, kConvertThreads), kConvertThreads, 16 * kConvertThreads},
                     &params);

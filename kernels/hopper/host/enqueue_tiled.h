@@ -94,23 +94,14 @@ void enqueue_tiled(Gemm gemm, const Variant& variant, const Device& device, Reco
     params.flags = launcher.take<uint64_t>(streaming_blocks * 4 * form.groups());
     params.partial_sums = launcher.take<uint4>(streaming_blocks * variant.rows * variant.cols / 4);
 
-    const auto launch = [&](const TiledForm& form) {
-        const int cluster_blocks = variant.cluster_blocks();
-        launcher.launch({"tiled/kernel.cuh", "TiledGemm", form},
-                        {int64_t(waves.clusters) * cluster_blocks, form.threads(),
-                         form.shared_bytes(), cluster_blocks},
-                        &params);
-    };
-    if (variant.may_fold_to_fp8) {
-        TiledForm promoting = tiled_form_of(gemm, variant, waves, true);
-        promoting.routed = true, promoting.mode = kFp8,
-        promoting.other_mode = kFp8 + kXE5m2 + kYE5m2;
-        params.chosen_product = &records.route->promoted;
-        launch(promoting);
-    }
-    if (routes) form.routed = true, params.chosen_product = &records.route->direct;
+    if (routes) form.routed = true, params.chosen_product = &records.route->product;
     if (routes >> kInt8Route & 1) form.other_mode = kInt8;
-    launch(form);
+    form.routed_to_fp8 = variant.may_fold_to_fp8;
+    const int cluster_blocks = variant.cluster_blocks();
+    launcher.launch({"tiled/kernel.cuh", "TiledGemm", form},
+                    {int64_t(waves.clusters) * cluster_blocks, form.threads(), form.shared_bytes(),
+                     cluster_blocks},
+                    &params);
 }
 
 }  // namespace hopper

@@ -29,12 +29,14 @@ class Candidates {
   public:
     std::vector<Candidate> found;
 
-    Candidates(const Gemm& gemm, const Device& device) : device_(device) {
+    Candidates(const Gemm& gemm, const Device& device, bool fp8_route = true) : device_(device) {
         add_skinny(oriented_for_skinny(gemm));
         for (bool swapped : {false, true})
             for (int rows : {64, 128, 192, 256})
                 for (int cols = 16; cols <= 256; cols += 8) {
                     Variant tile{false, rows, cols, swapped};
+                    // Real MXFP4 seldom folds into int8, and a tuned choice must suit any data.
+                    tile.may_fold_to_fp8 = fp8_route && can_fold(gemm);
                     add_tiled(oriented_for(gemm, tile), tile);
                 }
     }
@@ -101,6 +103,8 @@ class Candidates {
         if (units > resident) add_changed([](Variant& variant) { variant.pingpong = true; });
         if (units > resident && gemm.groups)
             add_changed([](Variant& variant) { variant.persistent = false; });
+        // Such a kernel would spill registers if it streamed.
+        if (usual.may_fold_to_fp8 && usual.rows * usual.cols > 128 * 128) return;
         if (usual.plane() > 2 || units % resident == 0 || usual.cols % 32) return;
         add_changed([](Variant& variant) { variant.streams = true; });
         for (int split : {2, 3, 4})
@@ -122,8 +126,9 @@ class Candidates {
     const Device& device_;
 };
 
-std::vector<Variant> promising_variants(const Gemm& gemm, const Device& device, int count) {
-    std::vector<Candidate> candidates = Candidates(gemm, device).found;
+std::vector<Variant> promising_variants(const Gemm& gemm, const Device& device, int count,
+                                        bool fp8_route = true) {
+    std::vector<Candidate> candidates = Candidates(gemm, device, fp8_route).found;
     const auto rank = [&] {
         std::stable_sort(candidates.begin(), candidates.end(),
                          [](const Candidate& one, const Candidate& other) {
@@ -150,15 +155,6 @@ std::vector<Variant> promising_variants(const Gemm& gemm, const Device& device, 
     std::vector<Variant> ranked;
     for (const Candidate& each : candidates)
         if (int(ranked.size()) < count) ranked.push_back(each.variant);
-
-    // Folding into fp8 pays only on data that the model cannot see, so the tuner always tries it.
-    if (ranked.size() < 2 || ranked.front().skinny || !can_fold(gemm)) return ranked;
-    for (Candidate each : candidates) {
-        each.variant.may_fold_to_fp8 = true;
-        if (why_unfit(oriented_for(gemm, each.variant), each.variant, device)) continue;
-        ranked.insert(ranked.begin() + 1, each.variant), ranked.pop_back();
-        break;
-    }
     return ranked;
 }
 

@@ -142,7 +142,7 @@ uint32_t routes_of(const Gemm& gemm, const Variant& variant) {
     if (!gemm.microscaled()) return 0;
     uint32_t routes = 1 << kBf16Route;
     if (can_fold(gemm) && gemm.x.k <= kMostInt8K) routes |= 1 << kInt8Route;
-    if (variant.may_fold_to_fp8) routes |= 1 << kE4m3Route | 1 << kE5m2Route;
+    if (variant.may_fold_to_fp8) routes |= 1 << kE5m2Route;
     return routes;
 }
 

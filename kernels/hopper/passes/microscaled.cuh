@@ -10,23 +10,25 @@
 namespace hopper {
 
 // From the fastest. Every route keeps the operands exact; the data decides which ones can.
-enum Route { kInt8Route, kE4m3Route, kE5m2Route, kBf16Route, kFp64Route };
+// e4m3 would serve no better than e5m2: e2m1 has one fraction bit, and needs only the range.
+enum Route { kInt8Route, kE5m2Route, kBf16Route, kFp64Route };
 
-// The passes leave this in the workspace. At most one of the products has any k-blocks.
+// The passes leave this in the workspace.
 struct RouteChoice {
-    Product direct, promoted;
+    Product product;
     Route route;
 };
 
 constexpr int kSurveyThreads = 512, kMostSurveyBlocks = 512;
-constexpr int kConvertThreads = 256, kConvertBlocksPerSm = 5, kChunksInFlight = 4;
+constexpr int kConvertThreads = 256, kConvertBlocksPerSm = 5;
+constexpr int kBlocksInFlight = 2, kOctetsInFlight = 4;  // for each thread that converts them
 
 // A folded code holds its value times 2^(top_shift - distance).
 struct Fold {
     int top_shift, most_spread;
 };
 HOPPER_DEVICE constexpr Fold fold_of(int route) {
-    return route == kInt8Route ? Fold{4, 3} : route == kE4m3Route ? Fold{6, 14} : Fold{13, 28};
+    return route == kInt8Route ? Fold{4, 3} : Fold{13, 26};  // e5m2 codes stay normal
 }
 
 // Within this, the product of two lines' scales is a normal fp32.
@@ -41,7 +43,7 @@ struct Conversion {
     uint8_t* top_codes;  // one a line
     float* line_scales;
     Divisor lines;
-    Divisor narrow_chunks, wide_chunks;  // of 16 bytes in a line, at 8 and at 16 bits
+    Divisor blocks, octets;  // in a line: of 32 and of 8 elements
 };
 
 struct ConvertParams {
@@ -136,102 +138,95 @@ HOPPER_DEVICE Route choose_route(const ConvertParams& params) {
 
 HOPPER_DEVICE float power_of_two(int exponent) { return __int_as_float((127 + exponent) << 23); }
 
-HOPPER_DEVICE Magnitudes folded_magnitudes(Route route, int distance) {
-    if (route == kInt8Route) return {0x03020100u << (3 - distance), 0x0C080604u << (3 - distance)};
-    const float scale = power_of_two(fold_of(route).top_shift - distance);
-    const auto pair = [&](float low, float high) -> uint32_t {
-        uint16_t codes;
-        if (route == kE4m3Route)
-            asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;"
-                : "=h"(codes)
-                : "f"(high * scale), "f"(low * scale));
-        else
-            asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;"
-                : "=h"(codes)
-                : "f"(high * scale), "f"(low * scale));
-        return codes;
-    };
-    return {pair(0, 0.5) | pair(1, 1.5) << 16, pair(2, 3) | pair(4, 6) << 16};
-}
-
-// Sixteen e2m1 codes on their way to 16 bytes.
+// A block of 32 e2m1 codes on its way to 32 bytes.
+template <Route kRoute>
 struct FoldedChunk {
-    uint2 codes;
+    static constexpr int kInFlight = kBlocksInFlight;
+    uint4 codes;
     int scale_code, top_code;
 
-    HOPPER_DEVICE static Divisor per_line(const Conversion& operand) {
-        return operand.narrow_chunks;
-    }
+    HOPPER_DEVICE static Divisor per_line(const Conversion& operand) { return operand.blocks; }
 
-    HOPPER_DEVICE void load(const Conversion& operand, int index, int chunk) {
+    HOPPER_DEVICE void load(const Conversion& operand, int index, int block) {
         const int batch = operand.lines.quotient(index), line = operand.lines.remainder(index);
         codes = {}, scale_code = 0, top_code = operand.top_codes[index];
-        if (16 * chunk >= operand.from.k) return;
+        if (32 * block >= operand.from.k) return;
         codes =
-            *reinterpret_cast<const uint2*>(byte_at(operand.from.codes, batch, line, 8 * chunk));
-        scale_code = *byte_at(operand.from.scales, batch, line, chunk / 2);
+            *reinterpret_cast<const uint4*>(byte_at(operand.from.codes, batch, line, 16 * block));
+        scale_code = *byte_at(operand.from.scales, batch, line, block);
     }
 
-    HOPPER_DEVICE float line_scale(Route route) const {
-        return power_of_two(top_code - kE8m0Bias - fold_of(route).top_shift);
+    HOPPER_DEVICE float line_scale() const {
+        return power_of_two(top_code - kE8m0Bias - fold_of(kRoute).top_shift);
     }
 
-    HOPPER_DEVICE uint4 converted(const Conversion&, Route route) const {
-        const Magnitudes table =
-            folded_magnitudes(route, min(top_code - scale_code, fold_of(route).most_spread));
-        const auto four = [&](uint32_t some) {
-            return route == kInt8Route ? table.as_int8(some) : table.as_fp8(some);
+    // A k-block holds its four blocks' first halves and then their second ones, so that every store
+    // fills whole sectors. X and Y agree on that order, which leaves their products as they were.
+    HOPPER_DEVICE void store(const Conversion&, uint4* line, int block) const {
+        const Magnitudes table = magnitudes();
+        const auto sixteen = [&](uint32_t first, uint32_t second) {
+            const uint2 low = kRoute == kInt8Route ? table.as_int8(first) : table.as_fp8(first);
+            const uint2 high = kRoute == kInt8Route ? table.as_int8(second) : table.as_fp8(second);
+            return uint4{low.x, low.y, high.x, high.y};
         };
-        return {four(codes.x), four(codes.x >> 16), four(codes.y), four(codes.y >> 16)};
+        uint4* to = line + block / 4 * 8 + block % 4;
+        to[0] = sixteen(codes.x, codes.y), to[4] = sixteen(codes.z, codes.w);
+    }
+
+    // An all-zero block may lie at any distance.
+    HOPPER_DEVICE Magnitudes magnitudes() const {
+        const uint32_t distance = min(top_code - scale_code, fold_of(kRoute).most_spread);
+        if (kRoute == kInt8Route) return {0x18100800u >> distance, 0x60403020u >> distance};
+        return {0x72706C00 - distance * 0x04040400, 0x7A787674 - distance * 0x04040404};
     }
 };
 
 // Eight codes of any format on their way to bf16.
 struct WidenedChunk {
+    static constexpr int kInFlight = kOctetsInFlight;
     Octet octet;
 
-    HOPPER_DEVICE static Divisor per_line(const Conversion& operand) { return operand.wide_chunks; }
+    HOPPER_DEVICE static Divisor per_line(const Conversion& operand) { return operand.octets; }
 
     HOPPER_DEVICE void load(const Conversion& operand, int index, int chunk) {
         octet = Octet::load(operand.from, operand.lines.quotient(index),
                             operand.lines.remainder(index), 8 * chunk);
     }
 
-    HOPPER_DEVICE float line_scale(Route) const { return 1; }
+    HOPPER_DEVICE float line_scale() const { return 1; }
 
-    HOPPER_DEVICE uint4 converted(const Conversion& operand, Route) const {
+    HOPPER_DEVICE void store(const Conversion& operand, uint4* line, int chunk) const {
         float values[8];
         octet.decode(values, operand.from.codes.format);
         const float scale = decode_scale(octet.scale_code, operand.from.scales.format);
         const auto pair = [&](int i) {
             return pack<GEMM_BF16>(values[i] * scale, values[i + 1] * scale);
         };
-        return {pair(0), pair(2), pair(4), pair(6)};
+        line[chunk] = {pair(0), pair(2), pair(4), pair(6)};
     }
 };
 
 template <typename Chunk>
-HOPPER_DEVICE void convert_lines(const Conversion& operand, Route route) {
-    constexpr int kPerBlock = kChunksInFlight * kConvertThreads;
+HOPPER_DEVICE void convert_lines(const Conversion& operand) {
+    constexpr int kPerBlock = Chunk::kInFlight * kConvertThreads;
     const Divisor per_line = Chunk::per_line(operand);
     const uint32_t count = operand.from.lines * operand.from.batch * per_line.value;
 #pragma unroll 1
     for (uint32_t first = blockIdx.x * kPerBlock + threadIdx.x; first < count;
          first += gridDim.x * kPerBlock) {
-        Chunk chunks[kChunksInFlight];
+        Chunk chunks[Chunk::kInFlight];
 #pragma unroll
-        for (int i = 0; i < kChunksInFlight; ++i) {
+        for (int i = 0; i < Chunk::kInFlight; ++i) {
             const uint32_t index = min(first + i * kConvertThreads, count - 1);
             chunks[i].load(operand, per_line.quotient(index), per_line.remainder(index));
         }
 #pragma unroll
-        for (int i = 0; i < kChunksInFlight; ++i) {
+        for (int i = 0; i < Chunk::kInFlight; ++i) {
             const uint32_t index = first + i * kConvertThreads;
             if (index >= count) break;
             const uint32_t line = per_line.quotient(index), chunk = per_line.remainder(index);
-            operand.to[line * operand.wide_chunks.value + chunk] =
-                chunks[i].converted(operand, route);
-            if (chunk == 0) operand.line_scales[line] = chunks[i].line_scale(route);
+            chunks[i].store(operand, operand.to + line * operand.octets.value, chunk);
+            if (chunk == 0) operand.line_scales[line] = chunks[i].line_scale();
         }
     }
 }
@@ -267,23 +262,22 @@ struct Convert {
         let_next_kernel_start();
         const Route route = choose_route(params);
         if (blockIdx.x == 0 && threadIdx.x == 0) {
-            const int narrow_blocks = params.operands[0].narrow_chunks.value / 8;
-            RouteChoice choice{{}, {}, route};
-            if (route == kInt8Route) choice.direct = {kInt8, narrow_blocks};
-            if (route == kE4m3Route) choice.promoted = {kFp8, narrow_blocks};
-            if (route == kE5m2Route) choice.promoted = {kFp8 + kXE5m2 + kYE5m2, narrow_blocks};
-            if (route == kBf16Route) choice.direct = {kBf16, 2 * narrow_blocks};
+            const int narrow_blocks = params.operands[0].blocks.value / 4;
+            RouteChoice choice{{}, route};
+            if (route == kInt8Route) choice.product = {kInt8, narrow_blocks};
+            if (route == kE5m2Route) choice.product = {kBothE5m2, narrow_blocks};
+            if (route == kBf16Route) choice.product = {kBf16, 2 * narrow_blocks};
             *params.choice = choice;
         }
         if (route == kFp64Route) return multiply_in_fp64(params);
 #pragma unroll 1
         for (const Conversion& operand : params.operands) {
             if (route == kInt8Route)
-                convert_lines<FoldedChunk>(operand, kInt8Route);
-            else if (route == kBf16Route)
-                convert_lines<WidenedChunk>(operand, route);
+                convert_lines<FoldedChunk<kInt8Route>>(operand);
+            else if (route == kE5m2Route)
+                convert_lines<FoldedChunk<kE5m2Route>>(operand);
             else
-                convert_lines<FoldedChunk>(operand, route);
+                convert_lines<WidenedChunk>(operand);
         }
     }
 };
@@ -302,7 +296,7 @@ struct DecodeShuffled {
         wait_for_previous_kernel();
         let_next_kernel_start();
         const int index = blockIdx.x * kConvertThreads + threadIdx.x;
-        const int line = y.wide_chunks.quotient(index), chunk = y.wide_chunks.remainder(index);
+        const int line = y.octets.quotient(index), chunk = y.octets.remainder(index);
         const bool inside = line < y.from.lines * y.from.batch;
         const Octet octet =
             inside ? Octet::load(y.from, y.lines.quotient(line), y.lines.remainder(line), 8 * chunk)

@@ -57,6 +57,10 @@ struct TiledGemm {
         } else {
             wait_for_barriers<Layout>(ring);
             if constexpr (kGroups > 1) grow_registers<Layout::kForm.consumer_registers()>();
+            if constexpr (Layout::kForm.routed_to_fp8)
+                if (product.mode == kBothE5m2)
+                    return consume<PromotingLayout<Layout>, kBothE5m2>(params, product.k_blocks,
+                                                                       ring, warp, timeline);
             if (!kHasTwoModes || product.mode == Layout::kMode)
                 consume<Layout, Layout::kMode>(params, product.k_blocks, ring, warp, timeline);
             else if constexpr (kHasTwoModes)

@@ -23,7 +23,8 @@ struct TiledForm {
     int streams;   // tiles may be divided along K among clusters
     int one_tile;  // for each block
     int grouped;
-    int routed;  // an earlier kernel chooses between the modes
+    int routed;         // an earlier kernel chooses between the modes
+    int routed_to_fp8;  // or a third, kBothE5m2, which promotes
     Mode mode, other_mode;
     int promotes;
     int scale_cols;  // that share one of Y's block scales in a stage; 0 without block scales
@@ -167,6 +168,17 @@ struct TiledLayout {
     static constexpr int kScales = kTiles + kStages * kStageBytes;
     static constexpr int kBarriers = kScales + kStages * kScaleBytes;
     static constexpr int kInboxBarriers = kBarriers + kStages * 2 * kBarrierBytes;
+};
+
+// For the consumers of a kernel that was routed to fp8. Shared memory is laid out alike.
+template <typename Direct>
+struct PromotingLayout : Direct {
+    static constexpr TiledForm kForm = [](TiledForm form) {
+        form.promotes = true;
+        return form;
+    }(Direct::kForm);
+    static constexpr bool kPromotes = true;
+    static constexpr int kParts = kForm.parts();
 };
 
 }  // namespace hopper
