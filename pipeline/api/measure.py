@@ -91,6 +91,7 @@ def _measure(function: str, passed: NamedKernels, keys: dict[str, Any], isolate:
     rows: list[Result] = []
     with closing(Workers() if isolate else CallerProcesses()) as runners:
         points = list(sweep(keys))
+        planner.expect((point, set(keys)) for point in points)
         jobs = [job for p in points for job in jobs_for(planner, p, set(keys), runners, passed)]
         for job in jobs:
             check_device(job, runners.get(device_request(job.settings)))

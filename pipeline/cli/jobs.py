@@ -19,6 +19,7 @@ def plan_jobs(
     """The jobs, and notes for the user. Only hw=auto and device=all open a device."""
     planner = CasePlanner(composer)
     jobs: list[Job] = []
+    planner.expect((composer.options(each), set(map(key_of, each))) for each in points)
     for overrides in points:
         options = composer.options(overrides)
         given, repeated = set(map(key_of, overrides)), list(filter(_is_repeated, overrides))

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from pipeline.numerics.input_set import InputSet, Side, parts, sides
+from pipeline.numerics.input_set import PIECE_ELEMENTS, InputSet, Side, parts, sides
 from pipeline.numerics.reference import SLAB_ELEMENTS, decoded
-from pipeline.numerics.threads import slices
+from pipeline.numerics.threads import map_pieces, single_threaded_blas, slices
 
 Source = Callable[[int, slice], np.ndarray]  # a batch's rows of an operand, before rounding
 
@@ -17,14 +18,19 @@ SAMPLED_OUTPUTS, SAMPLED_ROWS, SAMPLED_ELEMENTS = 1 << 16, 128, 1 << 21
 def whole_error(inputs: InputSet, sources: Sequence[Source]) -> float | None:
     """Over every output. In real data a few rows and columns can hold most of the error."""
     problem, (side_a, side_b) = inputs.problem, sides(inputs.problem)
+    columns = slices(0, problem.n, PIECE_ELEMENTS // problem.k)
+    height = SLAB_ELEMENTS // max(columns[0].stop, problem.k)
+
+    def of_columns(a: Sequence[np.ndarray], matrix: int, cols: slice) -> np.ndarray:
+        return _squares(a, (sources[1](matrix, cols), inputs.real(side_b, matrix, cols)))
+
     squares = np.zeros(2)
-    for part in parts(problem):
-        for cols in slices(0, problem.n, SLAB_ELEMENTS // problem.k):
-            b = sources[1](part.weights, cols), decoded(inputs, side_b, part.weights, cols)
-            height = SLAB_ELEMENTS // max(cols.stop - cols.start, problem.k)
+    with single_threaded_blas():
+        for part in parts(problem):
             for rows in slices(part.rows.start, part.rows.stop, height):
-                a = sources[0](part.batch, rows), decoded(inputs, side_a, part.batch, rows)
-                squares += _squares(a, b)
+                before = sources[0](part.batch, rows).astype(np.float64, copy=False)
+                a = before, decoded(inputs, side_a, part.batch, rows)
+                squares += sum(map_pieces(partial(of_columns, a, part.weights), columns))
     return _ratio(squares)
 
 
@@ -45,7 +51,7 @@ def sampled_error(inputs: InputSet, sources: Sequence[Source]) -> float | None:
 
 def _squares(a: Sequence[np.ndarray], b: Sequence[np.ndarray]) -> np.ndarray:
     """Of the error and of the product, from each operand before and after rounding."""
-    ideal = a[0].astype(np.float64) @ b[0].astype(np.float64).T
+    ideal = np.asarray(a[0], np.float64) @ np.asarray(b[0], np.float64).T
     return np.array([np.square(a[1] @ b[1].T - ideal).sum(), np.square(ideal).sum()])
 
 

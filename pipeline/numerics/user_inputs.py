@@ -124,8 +124,9 @@ def _require_whole_groups(index: np.ndarray, group: int) -> None:
 
 
 def _source(side: Side, values: np.ndarray) -> Source:
-    kind = np.float64 if side.scaling.format is None else np.float32
-    return lambda batch, rows: side.oriented(values)[batch, rows].astype(kind)
+    scaling = side.scaling
+    kind = np.float32 if scaling.format else np.float64 if scaling.per_tensor else values.dtype
+    return lambda batch, rows: side.oriented(values)[batch, rows].astype(kind, copy=False)
 
 
 def _values(array: np.ndarray, role: Role, tensor: Tensor) -> np.ndarray:
@@ -150,8 +151,11 @@ def _values(array: np.ndarray, role: Role, tensor: Tensor) -> np.ndarray:
     limit = FORMATS["fp32"] if is_quantised else spec  # scales are worked out in fp32
     if float(array.min()) < limit.lowest or float(array.max()) > limit.largest:
         raise UsageError(f"inputs: {role.key} has values beyond the range of {limit.name}.")
-    if spec.is_integer and role in WEIGHT_ROLES and tensor.format != "int8" and (array % 1).any():
+    needs_whole = spec.is_integer and role in WEIGHT_ROLES and tensor.format != "int8"
+    if needs_whole and array.dtype.kind == "f" and (array % 1).any():
         raise UsageError(f"inputs: {role.key} must hold whole numbers, as it comes with scales.")
     if tensor.format == "e8m0" and (np.frexp(array)[0] != 0.5).any():
         raise UsageError(f"inputs: {role.key} must hold powers of two, or their codes as uint8.")
-    return array.reshape(tensor.shape).astype(np.float64, copy=False)
+    # Narrow formats are rounded from float32 many times faster, and to the same codes.
+    is_narrow = spec.name != "int32" and np.can_cast(array.dtype, np.float32)
+    return array.reshape(tensor.shape).astype(np.float32 if is_narrow else np.float64, copy=False)

@@ -1,6 +1,7 @@
 """A job's cases, from `shape=`, `workload=`, `model=` or `inputs=` and their keys."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from pipeline.files import file_digest
 from pipeline.formats import FORMATS
 from pipeline.numerics.user_inputs import operand_sizes, read_arrays, user_set
 from pipeline.planning import shapes
-from pipeline.planning.model_layers import ModelPlanner
+from pipeline.planning.model_layers import ModelPlanner, ModelPoint
 from pipeline.planning.options import Options, Shape, typed
 from pipeline.presets import Presets
 from pipeline.problem import Case, Dtype, Problem, Request, make_problem
@@ -40,18 +41,18 @@ class CasePlanner:
         self.notes: dict[str, None] = {}  # in order, each once
         self._models = ModelPlanner(self.notes)
 
+    def expect(self, points: Iterable[tuple[Options, set[str]]]) -> None:
+        """Those that `cases` will be asked for, so that one pass through a model serves many.
+
+        They are looked at only if a model is.
+        """
+        self._models.expected = (_model_point(*each) for each in points if each[0].model)
+
     def cases(self, options: Options, hw: Hardware, given: set[str]) -> list[PlannedCase]:
         """`given` holds the keys that the user set, such as dtype.d and shape.sizes."""
-        if unknown := options.dtype.keys() - Dtype.__dataclass_fields__.keys():
-            raise UsageError(f"dtype.{min(unknown)} is not an option. --cfg job lists them.")
-        dtype = typed(Dtype, options.dtype, "dtype.")
         if options.model:
-            return self._models.cases(
-                options,
-                dtype,
-                given,
-                lambda each, own: make_problem(_completed(each, options), own),
-            )
+            return self._models.cases(_model_point(options, given))
+        dtype = _dtype_of(options)
         if options.prompt is not None:
             raise UsageError("prompt= goes with model=.")
         if options.workload and (options.inputs or "shape.sizes" in given):
@@ -147,6 +148,19 @@ class CasePlanner:
         case = Case(problem, options.init, options.seed, file_digest(path))
         user_set(case, arrays, with_error=False)  # so that a fault in the file is found now
         return PlannedCase(case.id, case, name=path.name)
+
+
+def _dtype_of(options: Options) -> Dtype:
+    if unknown := options.dtype.keys() - Dtype.__dataclass_fields__.keys():
+        raise UsageError(f"dtype.{min(unknown)} is not an option. --cfg job lists them.")
+    return typed(Dtype, options.dtype, "dtype.")
+
+
+def _model_point(options: Options, given: set[str]) -> ModelPoint:
+    def make(request: Request, dtype: Dtype) -> Problem:
+        return make_problem(_completed(request, options), dtype)
+
+    return ModelPoint(options, _dtype_of(options), given, make)
 
 
 def _in_whole_bytes(request: Request, dtype: Dtype) -> Request:

@@ -2,15 +2,15 @@
 
 import importlib.util
 import tempfile
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import safetensors.numpy
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn, track
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from pipeline.errors import UsageError
 from pipeline.files import cache_folder, file_digest
@@ -22,6 +22,7 @@ from pipeline.settings import Layer, PlannedCase
 
 if TYPE_CHECKING:
     from pipeline.workloads.checkpoints.model import LayerCall, Model
+    from pipeline.workloads.checkpoints.stored import StoredLayer
 
 USUAL_PROMPT = (
     "The ferry left at 6:40 with 212 passengers, two vans and a crate of lemons. Halfway across, "
@@ -35,49 +36,90 @@ RANDOM_TOKENS = 128
 SET_BY_THE_MODEL = ("shape.sizes", "workload", "inputs", "tp", "batch", "groups", "init")
 
 MakeProblem = Callable[[Request, Dtype], Problem]
+Cases = dict[object, PlannedCase]  # by what layers that are timed together have in common
+Errors = dict[object, float | None]  # of one layer, which points that differ in no format share
+
+
+@dataclass(frozen=True)
+class ModelPoint:
+    """A point of a sweep that has `model=`."""
+
+    options: Options
+    dtype: Dtype
+    given: set[str]
+    make: MakeProblem = field(compare=False)
+
+    @property
+    def reading(self) -> object:
+        """What decides the model's activations."""
+        options = self.options
+        return options.model, options.prompt, max(options.tokens or [0]), options.seed
 
 
 class ModelPlanner:
-    """Keeps the last model, which the points of a sweep share."""
+    """The points of a sweep share the last model, and those that read alike one pass through it."""
 
     def __init__(self, notes: dict[str, None]) -> None:
         self._notes, self._console = notes, Console(stderr=True)
         self._model: Model | None = None
+        self.expected: Iterable[ModelPoint] = []
+        self._planned: list[tuple[ModelPoint, list[PlannedCase]]] = []
 
-    def cases(
-        self, options: Options, dtype: Dtype, given: set[str], make: MakeProblem
-    ) -> list[PlannedCase]:
-        if clashing := [key.partition(".")[0] for key in SET_BY_THE_MODEL if key in given]:
-            raise UsageError(f"model= gives the operands, so leave out {clashing[0]}=.")
-        if dtype.accumulator == "int32":
-            raise UsageError(f"dtype={dtype.name} has no scales for real weights. Try dtype=w8a8.")
-        model = self._load(str(options.model))
-        tokens = self._tokens(model, options)
-        cases: dict[object, PlannedCase] = {}
-        columns = (
-            SpinnerColumn(),
-            TimeElapsedColumn(),
-            TextColumn("{task.description}", markup=False),
-        )
-        with Progress(*columns, console=self._console, transient=True) as progress:
-            bar = progress.add_task("", total=None)
+    def cases(self, point: ModelPoint) -> list[PlannedCase]:
+        if all(each != point for each, _ in self._planned):
+            self.expected = list(self.expected)
+            others = [e for e in self.expected if e != point and e.reading == point.reading]
+            self._planned = list(zip([point, *others], self._plan([point, *others]), strict=True))
+        return next(cases for each, cases in self._planned if each == point)
+
+    def _plan(self, points: list[ModelPoint]) -> list[list[PlannedCase]]:
+        for point in points:
+            _require_sense(point)
+        model = self._load(str(points[0].options.model))
+        tokens = self._tokens(model, points[0].options)
+        found: list[Cases] = [{} for _ in points]
+        formats = ", ".join(dict.fromkeys(point.dtype.name for point in points))
+        if not model.is_quantised or "dtype" in points[0].given:
+            self._say(f"Rounding each layer to {formats}")
+        with self._progress() as progress:
+            bar = progress.add_task("", total=model.layers)
 
             def visit(call: "LayerCall") -> None:
-                progress.update(bar, description=f"rounding {call.name} to {dtype.name}")
-                own, weights = self._weights(call, dtype, given)
-                for count in dict.fromkeys(options.tokens or [len(tokens)]):
-                    arrays = {"a": call.a[-count:], **weights}
-                    k, n = call.b.shape
-                    case = Case(make(Request(len(arrays["a"]), n, k, 1), own), seed=options.seed)
-                    layer = Layer(call.name, count, _error(call.name, case, arrays))
-                    key = (call.is_expert, n, k, own, count if call.is_expert else case.problem.m)
-                    planned = cases.get(key) or _first_of_its_shape(case, arrays, model.name)
-                    cases[key] = replace(planned, layers=[*planned.layers, layer])
+                progress.update(bar, completed=call.index, description=call.name)
+                errors: Errors = {}
+                for point, cases in zip(points, found, strict=True):
+                    for count in dict.fromkeys(point.options.tokens or [len(tokens)]):
+                        self._add(call, point, count, cases, errors)
 
             model.run(tokens, visit)
-        if not cases:
+        if not found[0]:
             raise UsageError(f"model={model.name} multiplied by no weight matrix.")
-        return [_summed_up(each) for each in cases.values()]
+        return [[_summed_up(each) for each in cases.values()] for cases in found]
+
+    def _add(
+        self, call: "LayerCall", point: ModelPoint, count: int, cases: Cases, errors: Errors
+    ) -> None:
+        dtype, arrays = self._operands(call, point.dtype, point.given)
+        arrays, (k, n) = arrays | {"a": arrays["a"][-count:]}, call.b.shape
+        case = Case(point.make(Request(len(arrays["a"]), n, k, 1), dtype), seed=point.options.seed)
+        if (rounding := (case, *arrays)) not in errors:
+            errors[rounding] = _error(call.name, case, arrays)
+        layer = Layer(call.name, count, errors[rounding])
+        key = (call.is_expert, n, k, dtype, count if call.is_expert else case.problem.m)
+        planned = cases.get(key) or _first_of_its_shape(case, arrays, str(point.options.model))
+        cases[key] = replace(planned, layers=[*planned.layers, layer])
+
+    def _say(self, text: str) -> None:
+        self._console.print(text, markup=False, highlight=False, soft_wrap=True)
+
+    def _progress(self) -> Progress:
+        name = TextColumn("{task.description}", markup=False)
+        return Progress(
+            *(BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), name),
+            console=self._console,
+            transient=True,
+            disable=not self._console.is_terminal,
+        )
 
     def _note(self, text: str) -> None:
         self._notes[text] = None
@@ -89,11 +131,13 @@ class ModelPlanner:
 
         if not (self._model and self._model.name == name):
             self._model = None  # so that two are never held
-            self._console.print(f"Loading {name}", markup=False, highlight=False, soft_wrap=True)
-            self._model = Model(
-                name, lambda each: track(each, "decoding", console=self._console, transient=True)
-            )
+            self._say(f"Loading {name}")
+            self._model = Model(name, self._decoding)
         return self._model
+
+    def _decoding(self, layers: list["StoredLayer"]) -> Iterator["StoredLayer"]:
+        with self._progress() as progress:
+            yield from progress.track(layers, description="decoding")
 
     def _tokens(self, model: "Model", options: Options) -> list[int]:
         most = max(options.tokens or [0])
@@ -110,7 +154,7 @@ class ModelPlanner:
             return list(np.resize(tokens, most).tolist())
         return tokens
 
-    def _weights(
+    def _operands(
         self, call: "LayerCall", dtype: Dtype, given: set[str]
     ) -> tuple[Dtype, dict[str, np.ndarray]]:
         if call.is_expert:
@@ -122,11 +166,20 @@ class ModelPlanner:
                 f"The checkpoint's {stored.dtype.name} layers run on its own codes. "
                 "It lacks the unrounded weights, so their error is unknown."
             )
-            return stored.dtype, stored.arrays
+            a = call.a if stored.input_factors is None else call.a * stored.input_factors
+            return stored.dtype, {"a": a, **stored.arrays}
         if self._model and self._model.is_quantised and "dtype" in given:
             self._note("The checkpoint is quantised, so errors count from its own values.")
         self._note("Rounding is to nearest, with no calibration such as GPTQ's or AWQ's.")
-        return dtype, {"b": call.b}
+        return dtype, {"a": call.a, "b": call.b}
+
+
+def _require_sense(point: ModelPoint) -> None:
+    if clashing := [key.partition(".")[0] for key in SET_BY_THE_MODEL if key in point.given]:
+        raise UsageError(f"model= gives the operands, so leave out {clashing[0]}=.")
+    if point.dtype.accumulator == "int32":
+        name = point.dtype.name
+        raise UsageError(f"dtype={name} has no scales for real weights. Try dtype=w8a8.")
 
 
 def _text_of(prompt: str) -> str:

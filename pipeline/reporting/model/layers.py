@@ -70,7 +70,7 @@ class FormatChoice:
             ]
             for each in self.totals
         ]
-        headers = ["format", "layers", "bits a weight", "mean error", "worst error", "time"]
+        headers = ["format", "layers", "bits", "mean error", "worst error", "time"]
         return Table([*headers, f"over {first.format}", "fastest"], "<>>>>>><", lines)
 
     def layers_table(self) -> Table:

@@ -18,6 +18,7 @@ from pipeline.reporting.render.spreadsheet import to_csv
 
 PAGE, MARKDOWN, CSV = "layers.html", "layers.md", "layers.csv"
 MEANING = (
+    "Bits are those of a weight, scales included. "
     "A layer's error is how far the format moves its output, as a share of that output's norm. "
     "Its time is that of the fastest backend on its shape, and has a ? where it was erratic or "
     "waited for cores."

@@ -1,6 +1,7 @@
 """Finding a checkpoint, and reading its tensors one at a time."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,16 @@ def quantization_config(folder: Path) -> dict[str, Any]:
     for name in ("quantize_config.json", "hf_quant_config.json"):  # GPTQ's, and ModelOpt's
         if not stated and (folder / name).exists():
             stated = read_json(folder / name)
+    if not stated and (folder / "quant_config.json").exists():  # early releases of AutoAWQ
+        stated = {"quant_method": "awq"} | read_json(folder / "quant_config.json")
     return stated if isinstance(stated, dict) else {}
+
+
+def _shards(index: Path) -> list[str]:
+    shards = read_json(index).get("weight_map")
+    if not isinstance(shards, dict) or not all(isinstance(each, str) for each in shards.values()):
+        raise UsageError(f"{index} needs a weight_map from each tensor's name to its file's.")
+    return sorted(set(shards.values()))
 
 
 class Tensors:
@@ -56,7 +66,7 @@ class Tensors:
     def __init__(self, folder: Path) -> None:
         paths = sorted(folder.glob("*.safetensors"))
         if (index := folder / "model.safetensors.index.json").exists():
-            paths = [folder / n for n in sorted({*read_json(index).get("weight_map", {}).values()})]
+            paths = [folder / name for name in _shards(index)]
         elif (single := folder / "model.safetensors").exists():
             paths = [single]
         if not paths:
@@ -88,6 +98,9 @@ class Tensors:
         if dimensions is not None and (len(shape) != dimensions or 0 in shape):
             raise UsageError(f"The tensor {name} is {shape}, but needs {dimensions} dimensions.")
         return shape
+
+    def count(self, name: str) -> int:
+        return math.prod(self.shape(name))
 
     def tensor(self, name: str) -> Any:
         return self._files[name].get_tensor(name)

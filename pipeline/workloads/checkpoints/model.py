@@ -2,10 +2,9 @@
 
 import bisect
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,9 @@ import transformers
 
 from pipeline.errors import UsageError
 from pipeline.workloads.checkpoints.files import Tensors, find_folder, quantization_config
-from pipeline.workloads.checkpoints.readers import StoredLayer, StoredWeight, stored_layers
+from pipeline.workloads.checkpoints.loading import Track, load
+from pipeline.workloads.checkpoints.readers import stored_layers
+from pipeline.workloads.checkpoints.stored import StoredWeight
 
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt")
 ROUTERS = ("router", "gate", "shared_expert_gate")  # servers do not quantise them
@@ -26,12 +27,11 @@ PRODUCTS = {
     **dict.fromkeys(("mm", "matmul", "__matmul__"), (0, 1, False)),
 }
 
-Track = Callable[[list[StoredLayer]], Iterable[StoredLayer]]  # shows progress through a list
-
 
 @dataclass(frozen=True)
 class LayerCall:
     name: str
+    index: int  # of its parameter, in the order of use
     a: np.ndarray  # [tokens, K]
     b: np.ndarray  # [K, N]
     is_expert: bool  # and so has only the tokens that were routed to it
@@ -41,11 +41,10 @@ class LayerCall:
 class Model:
     def __init__(self, name: str, track: Track) -> None:
         self.name, self._folder = name, find_folder(name)
-        config, tensors = quantization_config(self._folder), Tensors(self._folder)
-        self._stored = {each.parameter: each for each in stored_layers(tensors, config)}
-        values = _widened(tensors, list(self._stored.values()), track) if self._stored else None
+        tensors = Tensors(self._folder)
+        layers = list(stored_layers(tensors, quantization_config(self._folder)))
         with _explained(f"model={name} could not be loaded"):
-            self._model = _load(self._folder, values)
+            self._model, self._stored = load(self._folder, tensors, layers, track)
         head = getattr(self._model.get_output_embeddings(), "weight", None)
         self._weights = sorted(
             (
@@ -56,6 +55,11 @@ class Model:
             ),
             key=lambda each: each[0],
         )
+
+    @property
+    def layers(self) -> int:
+        """At most. One parameter holds a layer's experts."""
+        return len(self._weights)
 
     @property
     def is_quantised(self) -> bool:
@@ -80,14 +84,17 @@ class Model:
     def run(self, tokens: list[int], visit: Callable[[LayerCall], None]) -> None:
         """Each weight matrix is visited once, in the order of use."""
         config, seen = self._model.config, set()
+        reached: dict[str, int] = {}
         most = getattr(config.get_text_config(), "max_position_embeddings", None)
         if most and len(tokens) > most:
             raise UsageError(f"model={self.name} takes {most} tokens at most, not {len(tokens)}.")
 
         def watch(a: Any, b: Any) -> None:
-            if b.data_ptr() not in seen and (call := self._call(a, b)):
+            if b.data_ptr() not in seen and a.numel() and (place := self._place_of(b)):
                 seen.add(b.data_ptr())
-                visit(call)
+                index = reached.setdefault(place[0], len(reached))
+                for call in self._calls(a.reshape(-1, len(b)), b, *place, index):
+                    visit(call)
 
         given = {"input_ids": torch.tensor([tokens])}
         if config.is_encoder_decoder:
@@ -95,21 +102,34 @@ class Model:
         with _explained(f"model={self.name} could not run on text"), torch.no_grad(), _Watch(watch):
             self._model(**given)
 
-    def _call(self, a: Any, b: Any) -> LayerCall | None:
-        """None unless `b` is one of the weights, or one expert's part of one."""
+    def _place_of(self, b: Any) -> tuple[str, int | None] | None:
+        """The parameter that `b` is, or of which it is an expert's part, and that expert."""
         at = bisect.bisect(self._weights, b.data_ptr(), key=lambda each: each[0]) - 1
+        if at < 0:
+            return None
         start, path, weight = self._weights[at]
         expert, inside = divmod(b.data_ptr() - start, b.nbytes)
-        is_whole = weight.shape[-2:].numel() == b.numel() and not inside
-        if at < 0 or not is_whole or expert * b.nbytes >= weight.nbytes or not a.numel():
+        if weight.shape[-2:].numel() != b.numel() or inside or expert * b.nbytes >= weight.nbytes:
             return None
-        prefix = f"{self._model.base_model_prefix}."
-        names = (path, path.removeprefix(prefix), prefix + path)
-        layer = next((self._stored[name] for name in names if name in self._stored), None)
-        name = path.removesuffix(".weight") + (f".{expert}" if weight.ndim == 3 else "")
-        operands = (each.detach().float().numpy() for each in (a.reshape(-1, len(b)), b))
-        stored = layer.read(expert) if layer else None
-        return LayerCall(name, next(operands), next(operands), weight.ndim == 3, stored)
+        return path, expert if weight.ndim == 3 else None
+
+    def _calls(self, a: Any, b: Any, path: str, expert: int | None, index: int) -> list[LayerCall]:
+        """One, or one for each of the checkpoint's quantised matrices that `b` joins."""
+        activations, weights = (each.detach().float().numpy() for each in (a, b))
+        name = path.removesuffix(".weight") + ("" if expert is None else f".{expert}")
+        if not (np.isfinite(activations).all() and np.isfinite(weights).all()):
+            self._name_what_is_not_finite(name)
+        is_expert = expert is not None
+        return [
+            LayerCall(part.name, index, activations, weights[:, cols], is_expert, part.read())
+            for part, cols in self._stored.parts_of(b.T)
+        ] or [LayerCall(name, index, activations, weights, is_expert, None)]
+
+    def _name_what_is_not_finite(self, layer: str) -> None:
+        for path, tensor in self._model.named_parameters():
+            if not tensor.isfinite().all():
+                raise UsageError(f"The tensor {path} holds NaN or infinity.")
+        raise UsageError(f"The activations that reach {layer} hold NaN or infinity.")
 
 
 class _Watch(torch.overrides.TorchFunctionMode):
@@ -127,48 +147,6 @@ class _Watch(torch.overrides.TorchFunctionMode):
             if len(arguments) > second and (b := arguments[second]).ndim == 2 and b.numel():
                 self._watch(arguments[first], b.T if is_transposed else b)
         return function(*arguments, **(keywords or {}))
-
-
-def _widened(tensors: Tensors, layers: list[StoredLayer], track: Track) -> dict[str, Any]:
-    """Every parameter, with quantised ones as the values that their codes stand for."""
-    replaced = {name for layer in layers for name in layer.tensors}
-    values = {name: tensors.tensor(name) for name in tensors.names if name not in replaced}
-    floats = [each for each in values.values() if each.is_floating_point()]
-    wide = max(floats, key=torch.numel).dtype if floats else torch.bfloat16
-    for layer in track(layers):
-        matrices = [
-            torch.from_numpy(layer.read(expert).values()).to(wide)
-            for expert in range(layer.experts or 1)
-        ]
-        # gpt-oss multiplies by [experts, K, N].
-        whole = torch.stack([each.T for each in matrices]) if layer.experts else matrices[0]
-        values[layer.parameter] = whole
-    return values
-
-
-def _load(folder: Path, values: dict[str, Any] | None) -> Any:
-    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    vars(config).pop("quantization_config", None)
-    named = getattr(transformers, next(iter(config.architectures or []), ""), None)
-    kind = named or transformers.MODEL_MAPPING[type(config)]
-    model, report = kind.from_pretrained(
-        None if values else folder,
-        state_dict=values,
-        config=config,
-        dtype="auto",
-        use_safetensors=True,
-        experts_implementation="eager",
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
-    )
-    # transformers fills these with random numbers.
-    if missing := sorted(report["missing_keys"]):
-        raise UsageError(f"The checkpoint lacks the tensor {missing[0]}.")
-    for name, found, wanted in sorted(report["mismatched_keys"]):
-        raise UsageError(
-            f"The tensor {name} is {tuple(found)}, but config.json says {tuple(wanted)}."
-        )
-    return model.eval()
 
 
 @contextmanager
