@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-from dataclasses import replace
 
 import pytest
 import yaml
@@ -26,9 +25,9 @@ def backend(**options):
     return OnDemandBackend(ctypes.CDLL(str(built.path)), options, ARCH)
 
 
-def problem(dtype, m, n, k, d=None, **fields):
-    formats = Dtype(**yaml.safe_load((CONF / "dtype" / f"{dtype}.yaml").read_bytes()))
-    return make_problem(Request(m, n, k, **fields), replace(formats, d=d or formats.d))
+def problem(dtype, m, n, k, d=None, formats=(), **fields):
+    keys = yaml.safe_load((CONF / "dtype" / f"{dtype}.yaml").read_bytes()) | dict(formats)
+    return make_problem(Request(m, n, k, **fields), Dtype(**keys | {"d": d or keys["d"]}))
 
 
 def random_problem(rng, dtypes):

@@ -126,9 +126,3 @@ def test_a_kernel_that_is_compiled_ahead_is_not_compiled_again(tmp_path, monkeyp
 def test_what_it_cannot_do_is_refused_with_the_reason(case, reason):
     with pytest.raises(Unsupported, match=reason):
         host().variants(case)
-
-
-@pytest.mark.parametrize("dtype", ["w4a16_zp", "w8a16", "w8a8", "fp8_a16", "nvfp4_a16"])
-def test_quantised_weights_are_refused_with_a_reason(dtype):
-    with pytest.raises(Unsupported, match="no kernel for weight-only formats"):
-        host().variants(problem(dtype, 16, 256, 256))

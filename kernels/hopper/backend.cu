@@ -4,10 +4,15 @@
 #include "host/enqueue_skinny.h"
 #include "host/enqueue_tiled.h"
 #include "host/ranking.h"
+#include "weights/host/enqueue.h"
+#include "weights/host/ranking.h"
 
 // Only so that this library's hash, which names tuning results, changes with its kernels.
 #include "skinny/kernel.cuh"
 #include "tiled/kernel.cuh"
+#include "weights/gather.cuh"
+#include "weights/kernel.cuh"
+#include "weights/pack.cuh"
 
 namespace hopper {
 namespace {
@@ -20,6 +25,8 @@ struct Plan {
     Device device;
     bool has_routes, overlaps;
     std::vector<cudaKernel_t> kernels;
+    WeightsVariant weights;  // in place of `variant`, for quantised weights
+    int launched_kernels;    // the rest pack those weights
 };
 
 #ifdef GEMM_TIMELINE
@@ -38,9 +45,13 @@ Records take_records(const Plan& plan, Launcher& launcher) {
 }
 
 // Tensor maps and parameters take well under a microsecond each, so nothing is cached.
-void enqueue(const Plan& plan, void* const* data, const gemm_tile_log& log, Launcher& launcher) {
-    const Gemm gemm = oriented_for(restate(*plan.problem, data), plan.variant);
+void enqueue(const Plan& plan, const gemm_arguments& arguments, const gemm_tile_log& log,
+             Launcher& launcher) {
     Records records = take_records(plan, launcher);
+    if (is_weight_only(*plan.problem))
+        return enqueue_weights(Layer(*plan.problem), plan.weights, plan.device, arguments, log,
+                               launcher);
+    const Gemm gemm = oriented_for(restate(*plan.problem, arguments.data), plan.variant);
     records.tiles = {log, gemm.x_is_b};
     if (plan.variant.skinny)
         enqueue_skinny(gemm, plan.variant, plan.device, records, launcher);
@@ -51,7 +62,8 @@ void enqueue(const Plan& plan, void* const* data, const gemm_tile_log& log, Laun
 // The option `nominal_device` lets tests and tools list variants and sources without a GPU.
 int check_support(const gemm_problem& problem, const char* options, Device& device,
                   gemm_text reply) {
-    if (const char* reason = why_unsupported(problem))
+    if (const char* reason =
+            is_weight_only(problem) ? why_weights_unsupported(problem) : why_unsupported(problem))
         return gemm_reply(reply, GEMM_UNSUPPORTED, "%s", reason);
     if (gemm_option_integer(options, "nominal_device", 0))
         device = kNominalH100;
@@ -60,10 +72,26 @@ int check_support(const gemm_problem& problem, const char* options, Device& devi
     return GEMM_OK;
 }
 
+int rehearse_weights(Plan& plan, const char* name, Launcher& rehearsal, gemm_text reply) {
+    const Layer layer(*plan.problem);
+    if (const char* reason = plan.weights.parse(name) ? why_unfit(layer, plan.weights, plan.device)
+                                                      : "the name is not of the usual form")
+        return gemm_reply(reply, GEMM_UNSUPPORTED,
+                          "no variant '%s' for this problem (%s); one that fits is %s", name,
+                          reason, promising_variants(layer, plan.device, 1).front().name().c_str());
+    enqueue(plan, {}, {}, rehearsal);
+    plan.launched_kernels = rehearsal.sources().size();
+    enqueue_packing(layer, kNoData, nullptr, rehearsal);
+    return GEMM_OK;
+}
+
 // Fills in all of the plan but its kernels.
 int rehearse(Plan& plan, const char* options, const char* name, Launcher& rehearsal,
              gemm_text reply) {
     if (const int status = check_support(*plan.problem, options, plan.device, reply)) return status;
+    // The timeline's markers are written before a kernel waits for its predecessor.
+    plan.overlaps = gemm_option_integer(options, "overlap", 1) && !kEventsKept;
+    if (is_weight_only(*plan.problem)) return rehearse_weights(plan, name, rehearsal, reply);
     const Gemm gemm = restate(*plan.problem, kNoData);
     const char* reason = plan.variant.parse(name) ? why_unfit(oriented_for(gemm, plan.variant),
                                                               plan.variant, plan.device)
@@ -73,9 +101,7 @@ int rehearse(Plan& plan, const char* options, const char* name, Launcher& rehear
                           "no variant '%s' for this problem (%s); one that fits is %s", name,
                           reason, promising_variants(gemm, plan.device, 1).front().name().c_str());
     plan.has_routes = gemm.microscaled() && !plan.variant.skinny;
-    // The timeline's markers are written before a kernel waits for its predecessor.
-    plan.overlaps = gemm_option_integer(options, "overlap", 1) && !kEventsKept;
-    enqueue(plan, kNoData, {}, rehearsal);
+    enqueue(plan, {}, {}, rehearsal);
     if (rehearsal.workspace_bytes() > kMostWorkspaceBytes)
         return gemm_reply(reply, GEMM_UNSUPPORTED, "its passes would need more than 31 GiB");
     return GEMM_OK;
@@ -112,9 +138,13 @@ int gemm_variants(const gemm_problem* problem, const char* options, gemm_text re
     if (const int status = check_support(*problem, options, device, reply)) return status;
     const int count = gemm_option_integer(options, "listed", kUsuallyListed);
     const bool fp8_route = gemm_option_integer(options, "fp8_route", 1);
-    for (const Variant& variant :
-         promising_variants(restate(*problem, kNoData), device, count, fp8_route))
-        gemm_append_line(reply, variant.name().c_str());
+    const auto list = [&](const auto& variants) {
+        for (const auto& variant : variants) gemm_append_line(reply, variant.name().c_str());
+    };
+    if (is_weight_only(*problem))
+        list(promising_variants(Layer(*problem), device, count));
+    else
+        list(promising_variants(restate(*problem, kNoData), device, count, fp8_route));
     return GEMM_OK;
 }
 
@@ -151,15 +181,32 @@ int gemm_plan(const gemm_problem* problem, const char* options, const char* name
     }
     planned->plan = new Plan(plan);
     planned->workspace_bytes = rehearsal.workspace_bytes();
-    declare_precision(restate(*problem, kNoData), plan.variant, planned->precision);
+    if (is_weight_only(*problem))
+        declare_precision(Layer(*problem), plan.weights, planned->precision);
+    else
+        declare_precision(restate(*problem, kNoData), plan.variant, planned->precision);
     return GEMM_OK;
+}
+
+int64_t gemm_prepared_bytes(void* plan) {
+    const gemm_problem& problem = *static_cast<Plan*>(plan)->problem;
+    Packed packed;
+    return is_weight_only(problem) ? lay_out(packed, Layer(problem), nullptr) : 0;
+}
+
+int gemm_prepare(void* opaque, const gemm_arguments* arguments, gemm_text reply) {
+    const Plan& plan = *static_cast<Plan*>(opaque);
+    if (!is_weight_only(*plan.problem)) return GEMM_OK;
+    Launcher launcher(nullptr, arguments->stream, &plan.kernels[plan.launched_kernels], false);
+    enqueue_packing(Layer(*plan.problem), arguments->data, arguments->prepared, launcher);
+    return launcher.failure() ? gemm_reply(reply, GEMM_FAILED, "%s", launcher.failure()) : GEMM_OK;
 }
 
 int gemm_launch_logged(void* opaque, const gemm_arguments* arguments, const gemm_tile_log* log,
                        gemm_text reply) {
     const Plan& plan = *static_cast<Plan*>(opaque);
     Launcher launcher(arguments->workspace, arguments->stream, plan.kernels.data(), plan.overlaps);
-    enqueue(plan, arguments->data, *log, launcher);
+    enqueue(plan, *arguments, *log, launcher);
     return launcher.failure() ? gemm_reply(reply, GEMM_FAILED, "%s", launcher.failure()) : GEMM_OK;
 }
 

@@ -158,7 +158,7 @@ const char* why_results_unsupported(const gemm_problem& problem) {
                 return false;
         return true;
     };
-    if (problem.tensors[GEMM_A].format != GEMM_INT8) {
+    if (problem.tensors[GEMM_A].format != GEMM_INT8 || gemm_has_quantised_weights(&problem)) {
         if (problem.accumulator != GEMM_FP32) return "sums are kept in fp32";
         return all_are({GEMM_BF16, GEMM_FP16, GEMM_FP32})
                    ? nullptr
@@ -204,8 +204,8 @@ Operand operand_of(const gemm_problem& problem, void* const* data, int role, Vie
 const char* why_unsupported(const gemm_problem& problem) {
     const gemm_tensor* tensors = problem.tensors;
     if (problem.abi_version != GEMM_ABI_VERSION) return "built for another version of abi.h";
-    if (gemm_has_quantised_weights(&problem))
-        return "no kernel for weight-only formats, or for int8 with scales";
+    if (gemm_has_quantised_weights(&problem) && problem.k >= 1 << 17)
+        return "int8 with scales is summed in int32, which needs K below 2^17";
     if (gemm_roles_present(&problem) & ~kKnownRoles ||
         (problem.activation > GEMM_GELU && problem.activation != GEMM_SWIGLU))
         return "training epilogues (auxiliary tensors and bias gradients) are not implemented";

@@ -57,6 +57,8 @@ class Launcher {
     };
     // Boxes of whole k-blocks are swizzled.
     CUtensorMap map_of(void* data, Extents extents, int box_lines, int box_bytes = kBlockBytes);
+    CUtensorMap map_of(void* data, int axes, const cuuint64_t* sizes, const cuuint64_t* strides,
+                       const cuuint32_t* box);
 
     bool has_launched() const { return has_launched_; }
     const std::vector<std::string>& sources() const { return sources_; }
@@ -105,13 +107,10 @@ void Launcher::launch(const Code& code, Grid grid, const void* params) {
 
 // Maps count in bytes, whatever the format. Loads past an edge give zeros, and stores are clipped.
 CUtensorMap Launcher::map_of(void* data, Extents extents, int box_lines, int box_bytes) {
-    CUtensorMap map{};
-    if (rehearses_) return map;
     if (extents.batch_stride_bytes == 0)
         extents.batch = 1, extents.batch_stride_bytes = extents.lines * extents.pitch_bytes;
     cuuint64_t sizes[5] = {cuuint64_t(extents.line_bytes)}, strides[4];
     cuuint32_t box[5] = {cuuint32_t(box_bytes)}, axes = 1;
-    const cuuint32_t steps[] = {1, 1, 1, 1, 1};
     const auto add_axis = [&](int64_t size, int64_t stride_bytes, int in_box) {
         sizes[axes] = size, strides[axes - 1] = stride_bytes, box[axes++] = in_box;
     };
@@ -123,11 +122,19 @@ CUtensorMap Launcher::map_of(void* data, Extents extents, int box_lines, int box
         add_axis(extents.lines, extents.pitch_bytes, box_lines);
     }
     add_axis(extents.batch, extents.batch_stride_bytes, 1);
+    return map_of(data, axes, sizes, strides, box);
+}
+
+CUtensorMap Launcher::map_of(void* data, int axes, const cuuint64_t* sizes,
+                             const cuuint64_t* strides, const cuuint32_t* box) {
+    CUtensorMap map{};
+    if (rehearses_) return map;
+    const cuuint32_t steps[] = {1, 1, 1, 1, 1};
     if (!map_encoder() ||
         map_encoder()(
             &map, CU_TENSOR_MAP_DATA_TYPE_UINT8, axes, data, sizes, strides, box, steps,
             CU_TENSOR_MAP_INTERLEAVE_NONE,
-            box_bytes == kBlockBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
+            box[0] == kBlockBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE))
         failure_ = "the driver refused a tensor map; pointers must be aligned to 16 bytes";
     return map;

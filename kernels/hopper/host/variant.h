@@ -102,8 +102,10 @@ const char* why_unfit_for_skinny(const Gemm& gemm, const Variant& variant, const
         !variant.persistent || variant.may_fold_to_fp8 ||
         variant.plane() * variant.cluster_depth > 1)
         return "a skinny tile takes no suffix but _split";
-    if (gemm.groups || x.bits() == 32 || x.elements.format == GEMM_INT8)
-        return "skinny tiles take no groups, tf32 or int8";
+    if (gemm.groups || x.bits() == 32 || gemm.epilogue.d.format == GEMM_INT32)
+        return "skinny tiles take no groups, tf32 or int32 results";
+    if (x.elements.format == GEMM_INT8 && cols > 32 && cols % (sharing == Sharing::kCols ? 32 : 16))
+        return "int8 is not multiplied in that width";
     if (rows < 32 || rows > kMostSkinnyRows || rows % (rows > 64 ? 16 : 8))
         return "a skinny tile has 32 to 64 rows in steps of 8, or up to 128 in steps of 16";
     if (cols < 8 || cols > (gemm.promotes ? 64 : 128) ||
