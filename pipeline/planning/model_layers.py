@@ -141,6 +141,7 @@ class ModelPlanner:
 
     def _tokens(self, model: "Model", options: Options) -> list[int]:
         most = max(options.tokens or [0])
+        model.require_room(most)
         if not model.has_tokenizer:
             if options.prompt is not None:
                 raise UsageError(f"model={model.name} has no tokenizer to read prompt= with.")

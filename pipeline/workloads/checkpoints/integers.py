@@ -51,6 +51,11 @@ def _integers(
 ) -> StoredWeight:
     """From unsigned codes. `names` are those of the scales, and of the index if there is one."""
     k = len(arrays["b"])
+    widths = [each for key in ("bits", "w_bit", "num_bits") for each in values_of(config, key)]
+    if widths and bits not in widths:
+        raise UsageError(
+            f"The tensor {names[0]} goes with {bits}-bit codes, but the config says {widths[0]}."
+        )
     stated = values_of(config, "group_size") + values_of(config, "q_group_size")
     groups = len(arrays["scale_b"])
     is_mixed = len(stated) > 1 and groups == 1

@@ -1,5 +1,8 @@
 """Loading a model, with its quantised layers as the values that their codes stand for."""
 
+import re
+import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -32,14 +35,14 @@ class StoredMatrices:
 
     def __init__(self, wide: Any) -> None:
         self._wide = wide
-        self._by_hash: dict[int, StoredMatrix] = {}
+        self._by_hash: dict[int, list[StoredMatrix]] = {}
         self._heights: dict[int, set[int]] = {}  # by the hash of a matrix's first line
 
     def __bool__(self) -> bool:
         return bool(self._by_hash)
 
     def add(self, values: Any, matrix: StoredMatrix) -> None:
-        self._by_hash[self._hash(values)] = matrix
+        self._by_hash.setdefault(self._hash(values), []).append(matrix)
         self._heights.setdefault(self._hash(values[0]), set()).add(len(values))
 
     def parts_of(self, weight: Any) -> list[tuple[StoredMatrix, slice]]:
@@ -48,11 +51,12 @@ class StoredMatrices:
         while first < len(weight):
             for height in sorted(self._heights.get(self._hash(weight[first]), ())):
                 lines = slice(first, first + height)
-                if matrix := self._by_hash.get(self._hash(weight[lines])):
+                if equals := self._by_hash.get(self._hash(weight[lines])):
                     break
             else:
                 return []
-            parts.append((matrix, lines))
+            parts.append((equals[0], lines))
+            equals.append(equals.pop(0))  # equal matrices take turns, so each name is used once
             first += height
         return parts
 
@@ -68,6 +72,8 @@ def load(
     vars(config).pop("quantization_config", None)
     named = getattr(transformers, next(iter(config.architectures or []), ""), None)
     kind = named or transformers.MODEL_MAPPING[type(config)]
+    if getattr(kind, "main_input_name", "input_ids") != "input_ids":
+        raise UsageError(f"{kind.__name__} takes {kind.main_input_name}, and only text is given.")
     is_wide = config.dtype in (torch.float16, torch.bfloat16, torch.float32)
     wide = config.dtype if is_wide else torch.bfloat16
     stored, values = StoredMatrices(wide), None
@@ -80,16 +86,21 @@ def load(
             values[layer.parameter] = (
                 whole.T.contiguous() if layer.parameter in transposed else whole
             )
-    model, report = kind.from_pretrained(
-        None if layers else folder,
-        state_dict=values,
-        config=config,
-        dtype=wide if layers else "auto",
-        use_safetensors=True,
-        experts_implementation="eager",
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
-    )
+    try:
+        model, report = kind.from_pretrained(
+            None if layers else folder,
+            state_dict=values,
+            config=config,
+            dtype=wide if layers else "auto",
+            use_safetensors=True,
+            experts_implementation="eager",
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+    except RuntimeError:  # which names no tensor
+        shapes = {name: tuple(each.shape) for name, each in (values or {}).items()}
+        _require_experts_alike(shapes or {name: tensors.shape(name) for name in tensors.names})
+        raise
     _require_whole(report, layers)
     return model.eval(), stored
 
@@ -98,6 +109,8 @@ def _widened(layer: StoredLayer, wide: Any, stored: StoredMatrices) -> Any:
     matrices = []
     for expert in range(layer.experts or 1):
         matrices.append(torch.from_numpy(layer.read(expert).values()).to(wide))
+        if not matrices[-1].isfinite().all():
+            raise UsageError(f"The values of {', '.join(layer.tensors)} overflow {wide}.")
         name = layer.parameter.removesuffix(".weight") + (f".{expert}" if layer.experts else "")
         stored.add(matrices[-1], StoredMatrix(name, partial(layer.read, expert)))
     # gpt-oss multiplies by [experts, K, N].
@@ -119,8 +132,30 @@ def _transposed_weights(kind: Any, config: Any) -> set[str]:
 def _require_whole(report: dict[str, Any], layers: list[StoredLayer]) -> None:
     """transformers fills what is missing, or has another shape, with random numbers."""
     if missing := sorted(report["missing_keys"]):
-        raise UsageError(f"The checkpoint lacks the tensor {missing[0]}, or its quantised codes.")
+        raise _lacking(missing[0])
     made_from = {layer.parameter: ", ".join(layer.tensors) for layer in layers}
     for name, found, wanted in sorted(report["mismatched_keys"]):
         subject = f"layer of {made_from[name]}" if name in made_from else f"tensor {name}"
         raise UsageError(f"The {subject} is {tuple(found)}, but config.json says {tuple(wanted)}.")
+
+
+def _require_experts_alike(shapes: dict[str, tuple[int, ...]]) -> None:
+    experts: defaultdict[str, set[str]] = defaultdict(set)  # their numbers, by layer
+    found: defaultdict[tuple[str, str], list[tuple[int, ...]]] = defaultdict(list)
+    for name, shape in shapes.items():
+        if match := re.fullmatch(r"(.*experts)\.(\d+)\.(.+)", name):
+            experts[match[1]].add(match[2])
+            found[match[1], match[3]].append(shape)
+    for (layer, part), each in found.items():
+        usual = statistics.mode(each)
+        for name in (f"{layer}.{number}.{part}" for number in sorted(experts[layer])):
+            if name not in shapes:
+                raise _lacking(name)
+            if shapes[name] != usual:
+                raise UsageError(
+                    f"The tensor {name} is {shapes[name]}, and other experts' {usual}."
+                )
+
+
+def _lacking(name: str) -> UsageError:
+    return UsageError(f"The checkpoint lacks the tensor {name}, or the codes that stand for it.")

@@ -18,6 +18,7 @@ from pipeline.workloads.checkpoints.readers import stored_layers
 from pipeline.workloads.checkpoints.stored import StoredWeight
 
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt")
+MOST_TOKENS = 1 << 17  # for a model that states no limit
 ROUTERS = ("router", "gate", "shared_expert_gate")  # servers do not quantise them
 
 # Where each function takes its activations and weights, and whether those are [N,K].
@@ -81,13 +82,17 @@ class Model:
             size = self._model.config.get_text_config().vocab_size
         return list(np.random.default_rng(seed).integers(size, size=count).tolist())
 
+    def require_room(self, tokens: int) -> None:
+        config = self._model.config.get_text_config()
+        most = getattr(config, "max_position_embeddings", None) or MOST_TOKENS
+        if tokens > most:
+            raise UsageError(f"model={self.name} takes {most} tokens at most, not {tokens}.")
+
     def run(self, tokens: list[int], visit: Callable[[LayerCall], None]) -> None:
         """Each weight matrix is visited once, in the order of use."""
         config, seen = self._model.config, set()
         reached: dict[str, int] = {}
-        most = getattr(config.get_text_config(), "max_position_embeddings", None)
-        if most and len(tokens) > most:
-            raise UsageError(f"model={self.name} takes {most} tokens at most, not {len(tokens)}.")
+        self.require_room(len(tokens))
 
         def watch(a: Any, b: Any) -> None:
             if b.data_ptr() not in seen and a.numel() and (place := self._place_of(b)):

@@ -47,14 +47,22 @@ def stored_layers(tensors: Tensors, config: Config) -> Iterator[StoredLayer]:
             yield StoredLayer(stem, [name, f"{stem}_scales"], read, tensors.shape(name, 4)[0])
         elif reader := _reader(tensors, name, last, config):
             own = [each for each in beside[layer] if each != f"{layer}.bias"]
-            read = partial(_matrix, partial(reader, config), tensors, layer)
+            read = partial(_matrix, partial(reader, config), tensors, layer, own)
             yield StoredLayer(f"{layer}.weight", own, read)
 
 
 def _matrix(
-    reader: Callable[[Tensors, str], StoredWeight], tensors: Tensors, layer: str, expert: int
+    reader: Callable[[Tensors, str], StoredWeight],
+    tensors: Tensors,
+    layer: str,
+    own: list[str],
+    expert: int,
 ) -> StoredWeight:
-    weight = reader(tensors, layer)
+    try:
+        weight = reader(tensors, layer)
+    except UsageError as error:  # of two tensors that disagree, either may be the faulty one
+        shapes = ", ".join(f"{each.rpartition('.')[2]} {tensors.shape(each)}" for each in own)
+        raise UsageError(f"{error} The layer holds {shapes}.") from error
     if (name := f"{layer}.pre_quant_scale") not in tensors:  # ModelOpt's AWQ and SmoothQuant
         return weight
     return replace(weight, input_factors=tensors.array(name, FLOATS, (len(weight.arrays["b"]),)))
