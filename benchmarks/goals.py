@@ -68,8 +68,12 @@ GPU_SWEEPS = {
     "ragged": (*FIRST, "shape=ragged", f"kernel={PADDED_MM}"),
     "fp8": (*_beside("serial", "deepgemm"), "dtype=fp8_block", "shape=[deepseek,6144x4608x7168]"),
     "gpt2": (*FIRST, f"workload={GPT2_LOG}"),
-    "mx": ("-m", *HOPPER, "dtype=mxfp4,mxfp8,nvfp4", "shape=[4096x4096x4096,16x28672x4096]"),
-    "mx_large": (*HOPPER, "dtype=mxfp4", "shape=8192x8192x8192"),
+    "mx": (
+        *("-m", *FIRST, "init=outliers", "dtype=mxfp4,mxfp8,nvfp4"),
+        "shape=[4096x4096x4096,16x28672x4096]",
+    ),
+    "mx_normal": (*FIRST, "dtype=mxfp4", "shape=4096x4096x4096"),
+    "mx_large": (*FIRST, "init=outliers", "dtype=mxfp4", "shape=8192x8192x8192"),
     "grouped": ("-m", *HOPPER, "dtype=bf16,fp8_block", "shape=1x4096x7168", f"groups={EXPERTS}"),
     "swiglu": (*FIRST, "epilogue=swiglu", f"shape=[{','.join(GATE_AND_UP)}]"),
     "timer": (
@@ -87,7 +91,7 @@ GPU_SWEEPS = {
 PARTS = {
     "models": [*CLASSES, "training"],
     "formats": [*(f"fp8_{name}" for name in CLASSES), "tf32", "int8"],
-    "suites": ["bf16", "ragged", "fp8", "gpt2", "mx", "mx_large", "grouped", "swiglu"],
+    "suites": ["bf16", "ragged", "fp8", "gpt2", "mx", "mx_normal", "mx_large", "grouped", "swiglu"],
     "checks": ["timer", "timer_sustained", "classic", "numba_cuda"],
     "cpu": ["cpu_fp32", "cpu_bf16", "cpu_int8"],
 }
@@ -193,6 +197,7 @@ GOALS = [
         for m, target in ((64, None), (128, 1.05), (4096, None))
     ),
     Goal("`mxfp4` 4096³", "mx", _shapes(CUBE, dtype="mxfp4"), 1.3),
+    Goal("`mxfp4` 4096³, normal data", "mx_normal", _shapes(), 1.7),
     Goal("`mxfp4` 8192³", "mx_large", _shapes(), 1.3),
     Goal("`mxfp4` 16×28672×4096", "mx", _shapes(DECODE, dtype="mxfp4"), 2.5),
     Goal("`mxfp8` 4096³", "mx", _shapes(CUBE, dtype="mxfp8"), 0.8),

@@ -20,14 +20,23 @@ transformers = pytest.importorskip("transformers")
 files = pytest.importorskip("safetensors.torch")
 
 DATA = Path(__file__).parent / "data/checkpoints"
+CONFIGS = json.loads((DATA / "configs.json").read_bytes())
+DOWN = "model.layers.0.mlp.down_proj"
+EXPERTS = "model.layers.0.block_sparse_moe.experts"
 SIZES = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "vocab_size": 50}
 SIZES |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 32}
 
 
 def read(folder, layer):
-    config = {"quant_method": "awq" if layer == "awq" else "gptq"}
-    layers = {each.parameter: each for each in stored_layers(Tensors(folder), config)}
-    return layers[f"{layer}.weight"].read(0)
+    config = CONFIGS.get(layer, {"quant_method": "awq" if layer == "awq" else "gptq"})
+
+    class OfOneLayer(Tensors):
+        @property
+        def names(self):
+            return [name for name in super().names if name.startswith(f"{layer}.")]
+
+    (stored,) = stored_layers(OfOneLayer(folder), config)
+    return stored.read(0)
 
 
 def one_layer(folder, layer, change):
@@ -46,6 +55,9 @@ def one_layer(folder, layer, change):
         *[("ct_int4", "w4a16"), ("ct_int4_zeros", "w4a16_zp"), ("ct_int8_row", "w8a16")],
         *[("ct_nvfp4", "nvfp4_a16"), ("ct_mxfp4", "mxfp4_a16")],
         *[("ct_fp8_row", "fp8"), ("ct_w8a8", "w8a8")],
+        *[("gptq_v2", "w4a16_zp"), ("autoround_sym", "w4a16"), ("autoround_zeros", "w4a16_zp")],
+        *[("ct_mxfp8", "mxfp8"), ("ct_mxfp4_both", "mxfp4"), ("ct_fp8_weights", "fp8_a16")],
+        *[("ct_int8_zeros", "w8a16"), ("ct_int4_bytes", "w4a16"), ("modelopt_smoothed", "w8a8")],
     ],
 )
 def test_each_reader_agrees_with_the_formats_own_library(layer, dtype):
@@ -69,6 +81,8 @@ def test_deepseeks_blocks_agree_with_compressed_tensors():
         ("gptq_sym", "scales", lambda t: t * torch.nan),
         ("gptq_sym", "qzeros", lambda t: t[:, :3].contiguous()),
         ("gptq_reordered", "g_idx", lambda t: t + 1),
+        ("ct_int8_zeros", "weight_zero_point", lambda t: t[1:].clone()),
+        ("modelopt_smoothed", "pre_quant_scale", lambda t: t / 0),
         ("awq", "qweight", lambda t: t.float()),
         ("ct_int4", "weight_shape", None),
         ("ct_mxfp4", "weight_scale", lambda t: t | 255),
@@ -130,23 +144,120 @@ def test_one_command_gives_every_layers_error_and_times_each_shape_once(cli, tmp
     assert "<svg" in (tmp_path / "out/layers.html").read_text()
 
 
-def test_a_quantised_model_runs_on_its_stored_codes(tmp_path):
-    layer = "model.layers.0.mlp.down_proj"
+def with_layer(folder, model, layer, sample, config):
+    """That model, with one layer's tensors taken from the samples."""
 
     def quantise(tensors):
         del tensors[f"{layer}.weight"]
         for name, tensor in files.load_file(DATA / "model.safetensors").items():
-            if name.startswith("gptq_reordered."):
-                tensors[name.replace("gptq_reordered", layer)] = tensor
+            if name.startswith(f"{sample}."):
+                tensors[name.replace(sample, layer)] = tensor
 
-    model = llama(hidden_size=32)
-    folder = saved(tmp_path, model, quantise, {"quant_method": "gptq", "group_size": 32})
+    return saved(folder, model, quantise, config)
+
+
+def quantised_case(folder):
     (planned,) = [each for each in plan(model=folder) if each.case.problem.dtype != "bf16"]
+    return planned
+
+
+def test_a_quantised_model_runs_on_its_stored_codes(tmp_path):
+    layer, config = DOWN, {"quant_method": "gptq", "group_size": 32}
+    folder = with_layer(tmp_path, llama(hidden_size=32), layer, "gptq_reordered", config)
+    planned = quantised_case(folder)
     assert [(each.name, each.error) for each in planned.layers] == [(layer, None)]
     codes = files.load_file(planned.inputs)["b"].numpy()
     assert (codes == read(DATA, "gptq_reordered").arrays["b"]).all()
     rows = pipeline.check("native", hw="cpu", model=folder, tokens=2).records
     assert {(row.dtype, row.formats["a"]) for row in rows} == {("bf16",) * 2, ("w4a16_zp", "fp16")}
+
+
+def test_gpt2s_transposed_weights_are_found(tmp_path):
+    config = transformers.GPT2Config(n_embd=32, n_inner=96, n_layer=1, n_head=1, vocab_size=50)
+    layer, model = "transformer.h.0.mlp.c_proj", transformers.GPT2LMHeadModel(config)
+    planned = quantised_case(with_layer(tmp_path, model, layer, "gptq_v2", CONFIGS["gptq_v2"]))
+    assert [each.name for each in planned.layers] == [layer]
+
+
+def test_smoothed_codes_get_smoothed_activations(tmp_path):
+    sample = "modelopt_smoothed"
+    folder = with_layer(tmp_path, llama(hidden_size=32), DOWN, sample, CONFIGS[sample])
+    own = files.load_file(quantised_case(folder).inputs)
+    (plain,) = [each for each in plan(model=folder, dtype="fp32") if each.name == "down_proj"]
+    theirs = (
+        files.load_file(plain.inputs)["a"].float().numpy() @ np.load(DATA / "values.npz")[sample].T
+    )
+    ours = (own["a"].float() @ (own["b"] * own["scale_b"].float())).numpy()
+    np.testing.assert_allclose(ours, theirs, atol=1e-3 * np.abs(theirs).max())
+
+
+def mixtral():
+    """transformers renames its experts' tensors as it loads them, and joins them."""
+    torch.manual_seed(0)
+    config = transformers.MixtralConfig(**SIZES, num_local_experts=3, num_experts_per_tok=3)
+    return transformers.MixtralForCausalLM(config)
+
+
+def test_experts_that_are_joined_while_loading_run_on_their_stored_codes(tmp_path):
+    codes = {}
+
+    def quantise(tensors):
+        tensors[f"{EXPERTS}.1.w1.weight"] = tensors[f"{EXPERTS}.0.w1.weight"]  # equal, yet two
+        for name in [name for name in tensors if ".experts." in name]:
+            tensors[name] = (64 * tensors[name]).to(torch.float8_e4m3fn)
+            tensors[f"{name}_scale_inv"] = torch.full((1, 1), 1 / 64)
+            codes[name.removesuffix(".weight")] = tensors[name].view(torch.uint8)
+
+    config = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    cases = plan(model=saved(tmp_path, mixtral(), quantise, config), tokens=[3])
+    cases = [each for each in cases if each.case.problem.dtype == "fp8_block"]
+    assert sorted(layer.name for each in cases for layer in each.layers) == sorted(codes)
+    for each in cases:
+        assert (codes[each.layers[0].name] == files.load_file(each.inputs)["b"].T).all()
+
+
+@pytest.mark.parametrize("change", [None, lambda t: t[1:].clone(), lambda t: t * torch.nan])
+def test_a_faulty_expert_is_named(tmp_path, change):
+    name = f"{EXPERTS}.1.w3.weight"
+
+    def spoil(tensors):
+        old = tensors.pop(name)
+        tensors |= {name: change(old)} if change else {}
+
+    with pytest.raises(UsageError, match=r"tensor model\.layers\.0\.\w+\.experts\.(1\.w3|gate_up)"):
+        plan(model=saved(tmp_path, mixtral(), spoil))
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"bits": 8}, "4-bit codes, but the config says 8"),
+        ({"group_size": 48}, "3 groups for 96 inputs"),
+        ({"checkpoint_format": "marlin"}, "layout marlin"),
+        ({"transform_config": {"apply": [{"location": "input"}]}}, "rotates"),
+    ],
+)
+def test_a_config_that_contradicts_the_tensors_is_refused(tmp_path, change, reason):
+    config = CONFIGS["gptq_v2"] | change
+    with pytest.raises(UsageError, match=reason):
+        plan(model=with_layer(tmp_path, llama(hidden_size=32), DOWN, "gptq_v2", config))
+
+
+def test_the_formats_of_a_sweep_share_one_pass_and_get_what_they_would_alone(tmp_path, monkeypatch):
+    from pipeline.workloads.checkpoints.model import Model
+
+    folder, passes, run = saved(tmp_path, llama(num_hidden_layers=1)), [], Model.run
+    monkeypatch.setattr(Model, "run", lambda *given: passes.append(run(*given)))
+    dtypes = ["w4a16", "nvfp4"]
+    rows = pipeline.check("numpy", hw="cpu", model=folder, tokens=2, dtype=dtypes).records
+    assert len(passes) == 1
+    alone = [each for dtype in dtypes for each in plan(model=folder, tokens=2, dtype=dtype)]
+    assert [row.case for row in rows] == [each.id for each in alone]
+
+
+def test_too_many_tokens_are_refused_before_any_is_made(tmp_path):
+    with pytest.raises(UsageError, match="tokens at most"):
+        plan(model=saved(tmp_path, llama()), tokens=2**31 - 1)
 
 
 def test_gpt_oss_experts_agree_with_transformers(tmp_path):

@@ -55,14 +55,15 @@ def test_an_entry_point_is_a_backend_and_its_version_is_part_of_the_fingerprint(
     assert pipeline.check("peer", hw="cpu", dtype="fp32", shape="4x4x4")
 
 
-def test_deepgemm_says_why_it_cannot_run(monkeypatch):
-    (_, row) = pipeline.bench("deepgemm", hw="cpu", shape="8x8x8", timing={"turns": 1}).rows
+@pytest.mark.parametrize(("name", "package"), [("deepgemm", "deep_gemm"), ("humming", "humming")])
+def test_a_peer_says_why_it_cannot_run(monkeypatch, name, package):
+    (_, row) = pipeline.bench(name, hw="cpu", shape="8x8x8", timing={"turns": 1}).rows
     assert row["status"] == "unsupported" and "NVIDIA GPU" in row["reason"]
 
-    monkeypatch.setitem(sys.modules, "deep_gemm", None)
-    target = Target(**BuiltInPresets().group_file("backend", "deepgemm")["targets"]["cuda"])
+    monkeypatch.setitem(sys.modules, package, None)
+    target = Target(**BuiltInPresets().group_file("backend", name)["targets"]["cuda"])
     device = CpuDevice()
-    built = build(BackendSpec("deepgemm", {"cpu": replace(target, archs=[])}), device.info)
+    built = build(BackendSpec(name, {"cpu": replace(target, archs=[])}), device.info)
     with pytest.raises(Unsupported, match="not installed"):
         load(built, device, {})
 

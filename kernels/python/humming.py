@@ -38,7 +38,7 @@ MOST_PARTIALS = 16
 
 def load(device: Device, options: Mapping[str, object]) -> "Humming":
     try:
-        importlib.import_module("humming.layer")
+        importlib.import_module("humming")
     except ImportError as error:
         is_absent = error.name == "humming"
         cause = "is not installed" if is_absent else f"could not be imported: {error}"

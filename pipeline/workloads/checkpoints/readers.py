@@ -24,6 +24,7 @@ QWEIGHT_READERS: dict[tuple[str, str], Reader] = {
     ("awq", "gemm"): integers.read_awq,
     ("auto-round", "auto_round:auto_gptq"): partial(integers.read_gptq, True),
     ("auto-round", "auto_round"): partial(integers.read_gptq, False),
+    ("auto-round", "auto_round:gptqmodel"): partial(integers.read_gptq, False),
     ("auto-round", "auto_round:auto_awq"): integers.read_awq,
 }
 LAYOUT_KEYS = ("packing_format", "checkpoint_format", "format", "version")
