@@ -83,6 +83,7 @@ def test_deepseeks_blocks_agree_with_compressed_tensors():
         ("gptq_reordered", "g_idx", lambda t: t + 1),
         ("ct_int8_zeros", "weight_zero_point", lambda t: t[1:].clone()),
         ("modelopt_smoothed", "pre_quant_scale", lambda t: t / 0),
+        ("ct_fp8_row", "weight", lambda t: (t.view(torch.uint8) | 255).view(t.dtype)),
         ("awq", "qweight", lambda t: t.float()),
         ("ct_int4", "weight_shape", None),
         ("ct_mxfp4", "weight_scale", lambda t: t | 255),

@@ -59,13 +59,18 @@ def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
     for key, tensor in tensors:
         if (kind := tensor["dtype"]) in NARROW_FLOATS:
             codes = np.frombuffer(tensor["data"], code_type(NARROW_FLOATS[kind]))
-            flat = value_table(NARROW_FLOATS[kind]).astype(np.float32)[codes]
+            flat = _as_float32(codes, NARROW_FLOATS[kind])
         elif sized := re.fullmatch(r"([FIU])(8|16|32|64)", kind):
             flat = np.frombuffer(tensor["data"], f"<{sized[1].lower()}{int(sized[2]) // 8}")
         else:
             raise UsageError(f"inputs: {key} holds {kind}. Save it as floats or whole bytes.")
         arrays[key] = flat.reshape(tensor["shape"])
     return arrays
+
+
+def _as_float32(codes: np.ndarray, format: str) -> np.ndarray:
+    """Which holds every format of up to 16 bits exactly."""
+    return np.asarray(value_table(format).astype(np.float32)[codes])
 
 
 def _require_small(path: Path, size_bytes: int) -> None:
@@ -140,7 +145,7 @@ def _values(array: np.ndarray, role: Role, tensor: Tensor) -> np.ndarray:
         codes = array.view(code_type(tensor.format))
         if spec.bits < 8 and codes.max() >= 2**spec.bits:
             raise UsageError(f"inputs: {role.key} must hold one {spec.name} code a byte, unpacked.")
-        array = decode(codes, tensor.format)
+        array = _as_float32(codes, spec.name) if spec.bits <= 16 else decode(codes, spec.name)
     elif is_raw or array.dtype.kind not in "fiub":
         raise UsageError(
             f"inputs: {role.key} holds {array.dtype}, not numbers or {spec.name} bits."

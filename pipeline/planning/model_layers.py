@@ -102,10 +102,12 @@ class ModelPlanner:
         dtype, arrays = self._operands(call, point.dtype, point.given)
         arrays, (k, n) = arrays | {"a": arrays["a"][-count:]}, call.b.shape
         case = Case(point.make(Request(len(arrays["a"]), n, k, 1), dtype), seed=point.options.seed)
-        if (rounding := (case, *arrays)) not in errors:
-            errors[rounding] = _error(call.name, case, arrays)
-        layer = Layer(call.name, count, errors[rounding])
         key = (call.is_expert, n, k, dtype, count if call.is_expert else case.problem.m)
+        # Stored codes have no error to find, so only those that will be timed are gone through.
+        is_needed = "scale_b" not in arrays or key not in cases
+        if is_needed and (case, *arrays) not in errors:
+            errors[case, *arrays] = _error(call.name, case, arrays)
+        layer = Layer(call.name, count, errors.get((case, *arrays)))
         planned = cases.get(key) or _first_of_its_shape(case, arrays, str(point.options.model))
         cases[key] = replace(planned, layers=[*planned.layers, layer])
 

@@ -13,6 +13,7 @@ from pipeline.errors import UsageError
 # Never code, and never pickles.
 DOWNLOADED = ["*.json", "*.safetensors", "*.txt", "*.model"]
 SKIPPED = ["*/*", "consolidated*"]  # copies for other runtimes
+E4M3_NAN = 0x7F  # with either sign
 
 
 def find_folder(name: str) -> Path:
@@ -115,8 +116,10 @@ class Tensors:
         if [size for size in found if size != 1] != [size for size in shape if size != 1]:
             raise UsageError(f"The tensor {name} is {found}, but its layer needs {shape}.")
         tensor = self.tensor(name).reshape(shape)
-        if tensor.is_floating_point() and not tensor.float().isfinite().all():
-            raise UsageError(f"The tensor {name} holds NaN or infinity.")
         if tensor.is_floating_point():
             tensor = tensor.view(torch.uint8) if tensor.itemsize == 1 else tensor.float()
-        return np.asarray(tensor.numpy())
+        array = np.asarray(tensor.numpy())
+        is_finite = array & E4M3_NAN != E4M3_NAN if kind == "F8_E4M3" else np.isfinite(array)
+        if not is_finite.all():
+            raise UsageError(f"The tensor {name} holds NaN or infinity.")
+        return array

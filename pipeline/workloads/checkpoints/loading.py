@@ -109,7 +109,7 @@ def _widened(layer: StoredLayer, wide: Any, stored: StoredMatrices) -> Any:
     matrices = []
     for expert in range(layer.experts or 1):
         matrices.append(torch.from_numpy(layer.read(expert).values()).to(wide))
-        if not matrices[-1].isfinite().all():
+        if not torch.stack(matrices[-1].aminmax()).isfinite().all():
             raise UsageError(f"The values of {', '.join(layer.tensors)} overflow {wide}.")
         name = layer.parameter.removesuffix(".weight") + (f".{expert}" if layer.experts else "")
         stored.add(matrices[-1], StoredMatrix(name, partial(layer.read, expert)))
