@@ -46,6 +46,7 @@ INLINE void multiply_tile(const strip_product* product, int64_t line, const int3
     const int64_t fetched = line / PANEL_LINES * share;
     const __m512i* right = (const __m512i*)((const char*)product->right + line * line_bytes);
     word* const out = (word*)product->sums + line;
+    fetch_output(product, line, PANEL_LINES);
     __m512i sums[STRIP_LINES][2];
     UNROLLED_EACH(row, STRIP_LINES)
         UNROLLED_EACH(v, vectors) {
