@@ -99,6 +99,20 @@ def test_the_validator_passes_them_with_their_declared_precision(variant, format
         assert ("flushed" in (row.precision or "")) == (format == "bf16")
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"shape": "300x40x1100", "batch": 2, "layout": "nn"},
+        {"shape": "20x300x1100", "batch": 2},
+        {"shape": "1x1100x64", "groups": [130, 0, 75, 200], "layout": "nn"},
+    ],
+)
+def test_a_held_block_is_packed_again_for_other_weights(keys):
+    path = str(library_with("amx", "int8"))
+    (row,) = pipeline.check(path, hw="cpu", variant="amx", dtype="int8", **keys).records
+    assert row.status == "ok"
+
+
 def test_a_unit_is_refused_for_other_formats():
     problem = make_problem(Request(8, 8, 8), Dtype("", "fp16", "fp16", "fp16"))
     backend = backend_of(library_with("amx", "bf16"))

@@ -78,6 +78,7 @@ INLINE void multiply_strip(const strip_product* product, const int bytes) {
         const bool is_wide = product->right_lines - line > SIDE;
         const char* right = (const char*)product->right + line * line_bytes;
         char *const top = (char*)product->sums + 4 * line, *const bottom = top + SIDE * sums_pitch;
+        fetch_output(product, line, PANEL_LINES);
         if (product->adds) {
             TILE_STREAM(0, top, sums_pitch);
             if (is_wide) TILE_STREAM(1, top + 4 * SIDE, sums_pitch);

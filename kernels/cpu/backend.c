@@ -1,10 +1,9 @@
-/* The entry points of abi.h on a CPU. A variant is an instruction set or a dot unit. Threads draw
- * tiles from one counter and share nothing else, so none waits until the end. */
-#include <stdatomic.h>
-
+/* The entry points of abi.h on a CPU. A variant is an instruction set or a dot unit. Threads
+ * share nothing but the counters that they draw tiles from, so none waits until the end. */
 #include "abi_text.h"
 #include "native.h"
 #include "pool.h"
+#include "shares.h"
 #include "weights.h"
 
 enum { CODES_OF_A_BYTE = 256 };
@@ -35,7 +34,7 @@ typedef struct {
     const gemm_arguments* arguments;
     char* workspace;
     double alpha;
-    atomic_llong next_tile;
+    share* shares;
 } launch;
 
 /* Where a tile lies in the problem. */
@@ -44,17 +43,20 @@ typedef struct {
     int64_t row, rows, col, cols;
 } place;
 
-/* A thread's position among the groups; the tiles that it draws only ever go up. */
+/* A thread's position among the groups, since the tiles that it draws mostly go up. */
 typedef struct {
     int64_t group, first_row, first_row_tile;
 } cursor;
 
 static place locate(const gemm_problem* problem, const schedule* plan, int64_t index, cursor* at) {
     const int64_t cols = problem->tensors[GEMM_D].cols;
-    const int64_t across = ceil_div(cols, plan->tile_cols), row_tile = index / across;
-    place found = {.col = index % across * plan->tile_cols};
+    const int64_t across = ceil_div(cols, plan->tile_cols), row_tiles = plan->tiles / across;
+    const bool goes_down = plan->holds_right && plan->a_is_left; /* along the same right lines */
+    const int64_t row_tile = goes_down ? index % row_tiles : index / across;
+    place found = {.col = (goes_down ? index / row_tiles : index % across) * plan->tile_cols};
     int64_t end = problem->m;
     if (problem->groups) {
+        if (row_tile < at->first_row_tile) *at = (cursor){0};
         for (;; at->first_row += problem->group_rows[at->group++]) {
             const int64_t down = ceil_div(problem->group_rows[at->group], plan->tile_rows);
             if (row_tile < at->first_row_tile + down) break;
@@ -127,35 +129,37 @@ static tile tile_at(const launch* run, place at) {
                      : (tile){b, a, output, at.cols, at.rows, problem->k};
 }
 
-static void compute_swiglu_tile(const launch* run, tile work, char* workspace) {
+static void compute_swiglu_tile(const launch* run, tile work, worker_memory* memory) {
     const gemm_problem* problem = run->native->problem;
     const schedule* plan = &run->native->plan;
     const epilogue whole = work.output;
     const matrix held = {
-        .data = workspace + plan->thread_bytes,
+        .data = memory->workspace + plan->thread_bytes,
         .format = problem->accumulator,
         .line_stride = whole.right_contiguous ? work.right_lines : 1,
         .step_stride = whole.right_contiguous ? 1 : work.left_lines,
     };
     work.output = epilogue_of_gates(whole, held);
-    compute_tile(plan, &work, workspace);
+    compute_tile(plan, &work, memory);
     (plan->a_is_left ? &work.right : &work.left)->first_line += problem->n / 2;
     work.output = epilogue_of_ups(whole, held, problem);
-    compute_tile(plan, &work, workspace);
+    compute_tile(plan, &work, memory);
 }
 
 static void compute_tiles(void* context, int thread) {
     launch* run = context;
     const schedule* plan = &run->native->plan;
-    char* const workspace = run->workspace + thread * (plan->thread_bytes + run->native->held_bytes);
+    const int64_t thread_bytes = plan->thread_bytes + run->native->held_bytes;
+    worker_memory memory = {.workspace = run->workspace + thread * thread_bytes};
     cursor at = {0};
-    for (int64_t index; (index = run->next_tile++) < plan->tiles;) {
-        const tile work = tile_at(run, locate(run->native->problem, plan, index, &at));
-        if (work.output.activation == GEMM_SWIGLU)
-            compute_swiglu_tile(run, work, workspace);
-        else
-            compute_tile(plan, &work, workspace);
-    }
+    for (share* from = &run->shares[thread]; from; from = fullest_share(run->shares, plan->threads))
+        for (int64_t index; (index = from->next++) < from->end;) {
+            const tile work = tile_at(run, locate(run->native->problem, plan, index, &at));
+            if (work.output.activation == GEMM_SWIGLU)
+                compute_swiglu_tile(run, work, &memory);
+            else
+                compute_tile(plan, &work, &memory);
+        }
 }
 
 static int check_support(const gemm_problem* problem, gemm_text reply) {
@@ -279,8 +283,10 @@ int gemm_launch(void* plan, const gemm_arguments* arguments, gemm_text reply) {
         return GEMM_OK;
     }
     const uintptr_t to_alignment = -(uintptr_t)arguments->workspace % CACHE_LINE_BYTES;
+    share shares[native->plan.threads];
+    deal_shares(shares, native->plan.threads, native->plan.tiles);
     launch run = {native, arguments, (char*)arguments->workspace + to_alignment,
-                  native->problem->alpha, 0};
+                  native->problem->alpha, shares};
     for (int role = GEMM_TENSOR_SCALE_A; role <= GEMM_TENSOR_SCALE_B; ++role)
         if (native->problem->tensors[role].format != GEMM_ABSENT)
             run.alpha *= *(const float*)arguments->data[role];

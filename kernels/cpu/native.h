@@ -188,6 +188,7 @@ typedef struct {
     bool a_is_left;
     bool packs_right;
     bool packs_nothing; /* both operands are reals, and the left one is read in place too */
+    bool holds_right;   /* a tile is one block, packed for all of K, and the next may share it */
     int threads;
     int64_t tile_rows, tile_cols, tiles;
     int64_t steps;       /* along K at a time */
@@ -205,6 +206,12 @@ typedef struct {
     int64_t left_lines, right_lines, k;
 } tile;
 
-void compute_tile(const schedule* plan, const tile* work, char* workspace);
+/* What a thread keeps from one tile to the next. */
+typedef struct {
+    char* workspace;
+    operand packed_right; /* whose lines the workspace holds, under holds_right */
+} worker_memory;
+
+void compute_tile(const schedule* plan, const tile* work, worker_memory* memory);
 
 #endif

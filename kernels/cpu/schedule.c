@@ -18,15 +18,20 @@ enum {
     /* Where nothing is packed, only memory counts, and it is quickest in long runs. */
     UNPACKED_STEP_BYTES = 64 << 10,
     MOST_RUN_LINES = 4096,
+    /* Fewer right lines are used up sooner than the memory can bring the next strip. */
+    LEAST_HELD_LINES = 256,
+    LEAST_HELD_TILES = 4, /* for each thread */
+    HELD_TILE_LINES = 32,
     USUAL_L2_BYTES = 512 << 10,
 };
 
-static int64_t l2_bytes(void) {
+/* Packed right lines get half of the L2 cache. */
+static int64_t block_bytes(void) {
 #ifdef _SC_LEVEL2_CACHE_SIZE
     const long reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    if (reported > 0) return reported;
+    if (reported > 0) return reported / 2;
 #endif
-    return USUAL_L2_BYTES;
+    return USUAL_L2_BYTES / 2;
 }
 
 /* The size of the fewest equal parts, none above `most`; `most` is a multiple of `multiple`. */
@@ -94,13 +99,38 @@ static void choose_tiles(const gemm_problem* problem, int64_t rows, schedule* pl
     }
 }
 
+/* A dot unit multiplies so quickly that traffic between the caches decides. If L2 can hold enough
+ * right lines for all of K, no sums leave it, and tiles can be small enough to even out threads. */
+static void try_holding_right(const gemm_problem* problem, int64_t rows, schedule* plan) {
+    const arithmetic* reals = plan->reals;
+    const int64_t all_left = plan->a_is_left ? rows : problem->n;
+    const int64_t all_right = plan->a_is_left ? problem->n : rows;
+    const int64_t panel = reals->panel_lines, line_bytes = problem->k * reals->packed_bytes;
+    const int64_t fitting = smaller(block_bytes() / line_bytes / panel * panel, MOST_BLOCK_LINES);
+    const bool is_dot_unit = !reals->multiply_unpacked;
+    if (!plan->packs_right || all_left <= MOST_THIN_LINES) return;
+    if (problem->activation == GEMM_SWIGLU && plan->a_is_left) return; /* two blocks by turns */
+    if (fitting < all_right && !(is_dot_unit && fitting >= LEAST_HELD_LINES)) return;
+    const int64_t right = even_part(all_right, fitting, panel);
+    const int64_t left = round_up(HELD_TILE_LINES, reals->strip_lines);
+    const int64_t tile_rows = plan->a_is_left ? left : right;
+    const int64_t tile_cols = plan->a_is_left ? right : left;
+    const int64_t tiles = count_row_tiles(problem, tile_rows) * ceil_div(problem->n, tile_cols);
+    if (tiles < LEAST_HELD_TILES * plan->threads) return;
+    plan->holds_right = true;
+    plan->tile_rows = tile_rows;
+    plan->tile_cols = tile_cols;
+    plan->tiles = tiles;
+}
+
 static void lay_out_workspace(const gemm_problem* problem, int64_t left_lines, int64_t right_lines,
                               schedule* plan) {
     const int64_t row_bytes = plan->block_lines * plan->reals->real_bytes;
     const int64_t blocks = ceil_div(right_lines, plan->block_lines);
     const int64_t left_bytes = (blocks > 1 ? left_lines : BAND_LINES) * LINE_PITCH_BYTES;
+    const int64_t right_steps = plan->holds_right ? round_up(problem->k, plan->steps) : plan->steps;
     const int64_t right_bytes =
-        plan->packs_right ? plan->steps * plan->block_lines * plan->reals->packed_bytes : 0;
+        plan->packs_right ? right_steps * plan->block_lines * plan->reals->packed_bytes : 0;
     const int64_t sums_bytes =
         (problem->k > plan->steps ? blocks * left_lines : BAND_LINES) * row_bytes;
     /* A band, rounded up to whole panels, of decoded lines or of transposed sums. */
@@ -130,6 +160,7 @@ schedule make_schedule(const gemm_problem* problem, const instruction_set* instr
     };
     plan.packs_nothing = needs_no_packing(problem, &plan);
     choose_tiles(problem, rows, &plan);
+    try_holding_right(problem, rows, &plan);
     plan.threads = smaller(plan.threads, plan.tiles);
 
     const int64_t left_lines = plan.a_is_left ? plan.tile_rows : plan.tile_cols;
@@ -146,9 +177,9 @@ schedule make_schedule(const gemm_problem* problem, const instruction_set* instr
         step_bytes = MOST_STRIP_BYTES / reals->strip_lines;
     const int64_t most_steps = streams_right ? THIN_STEPS : step_bytes / packed_bytes;
     plan.steps = even_part(problem->k, most_steps, CACHE_LINE_BYTES / packed_bytes);
-    const int64_t fitting_panels = l2_bytes() / 2 / (plan.steps * packed_bytes * panel);
+    const int64_t fitting_panels = block_bytes() / (plan.steps * packed_bytes * panel);
     int64_t most_block_lines = plan.packs_nothing ? MOST_RUN_LINES : MOST_BLOCK_LINES;
-    if (packs_right)
+    if (packs_right && !plan.holds_right)
         most_block_lines = smaller(larger(1, fitting_panels) * panel, most_block_lines);
     plan.block_lines = even_part(right_lines, most_block_lines, panel);
     lay_out_workspace(problem, left_lines, right_lines, &plan);

@@ -4,6 +4,9 @@
  *       for each block of right lines  packed into panels, which live in L2
  *         for each strip of left lines it lives in L1 while it meets every panel
  *
+ * Where one block is all that a tile has, and all of its K fits in L2, the schedule may hold it
+ * there (`holds_right`). Tiles are then a few strips, and only the first of them packs the block.
+ *
  * Sums gather in the workspace, block by block. After the last step, each band of them goes through
  * the epilogue while it is still in the cache.
  */
@@ -37,6 +40,10 @@ static lookahead next_strip(const schedule* plan, const tile* work, const pass* 
     const int64_t strip_lines = plan->reals->strip_lines, next = line + strip_lines;
     if (now->packs_left && work->left.k_contiguous && next < work->left_lines)
         return runs_from(&work->left, next, now->block.step);
+    if (plan->holds_right && work->left.k_contiguous) { /* the next step, or the next tile */
+        const int64_t step = now->block.step + now->block.steps;
+        return step < work->k ? runs_from(&work->left, 0, step) : runs_from(&work->left, next, 0);
+    }
     return (lookahead){packed + strip_lines * LINE_PITCH_BYTES, LINE_PITCH_BYTES,
                        8 * plan->reals->packed_bytes};
 }
@@ -103,13 +110,21 @@ static void compute_band(const schedule* plan, const tile* work, const pass* now
         finish_band(plan, &work->output, first, lines, block, sums, now->scratch);
 }
 
-void compute_tile(const schedule* plan, const tile* work, char* workspace) {
+static bool is_packed_already(const schedule* plan, const operand* right, const operand* packed) {
+    return plan->holds_right && right->codes.data == packed->codes.data &&
+           right->codes.origin == packed->codes.origin && right->first_line == packed->first_line;
+}
+
+void compute_tile(const schedule* plan, const tile* work, worker_memory* memory) {
+    char* const workspace = memory->workspace;
+    const bool packs_right =
+        plan->packs_right && !is_packed_already(plan, &work->right, &memory->packed_right);
+    memory->packed_right = work->right;
     const arithmetic* reals = plan->reals;
     const int64_t sums_rows = round_up(work->left_lines, reals->strip_lines);
     /* What is used only once goes to the same place each time, and so stays in the cache. */
     pass now = {
         .packed_left = workspace,
-        .packed_right = workspace + plan->right_at,
         .scratch = workspace + plan->scratch_at,
         .keeps_left = work->right_lines > plan->block_lines,
         .keeps_sums = work->k > plan->steps,
@@ -121,7 +136,10 @@ void compute_tile(const schedule* plan, const tile* work, char* workspace) {
             now.packs_left = line == 0 || plan->packs_nothing;
             now.sums = workspace + plan->sums_at +
                        (now.keeps_sums ? line * sums_rows * reals->real_bytes : 0);
-            if (plan->packs_right)
+            now.packed_right = workspace + plan->right_at;
+            if (plan->holds_right)
+                now.packed_right += step * plan->block_lines * reals->packed_bytes;
+            if (packs_right)
                 reals->pack_panels(&work->right, now.block, now.packed_right, now.scratch);
             for (int64_t band = 0; band < work->left_lines; band += BAND_LINES)
                 compute_band(plan, work, &now, band);
