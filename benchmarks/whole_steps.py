@@ -1,6 +1,6 @@
 """Whole steps of transformers models, on stock torch and after pipeline.accelerate.
 
-python -m benchmarks.whole_steps [STEP ...] [--layers N] [--tiny]
+python -m benchmarks.whole_steps [STEP ...] [--context N] [--layers N] [--tiny]
 
 The weights are random, and of the real sizes unless --layers or --tiny cuts them down. Both sides
 are timed anew once accelerate has chosen, in turns, so a lucky race does not count.
@@ -20,7 +20,7 @@ import transformers
 import pipeline
 from pipeline.api.acceleration.turns import captured, seconds
 
-TURNS, CONTEXT = 21, 512
+TURNS = 15
 LLAMA_3_8B = {
     **{"hidden_size": 4096, "intermediate_size": 14336, "vocab_size": 128256},
     **{"num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8},
@@ -30,14 +30,14 @@ TINY = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 8, "vo
 Run = Callable[[], Any]
 
 
-def decode(model: Any, batch: int) -> Run:
+def decode(model: Any, batch: int, context: int) -> Run:
     """One token a sequence, always at the same place in a static KV cache."""
-    cache = transformers.StaticCache(config=model.config, max_cache_len=CONTEXT)
-    context, token = _tokens(model, batch, CONTEXT - 1), _tokens(model, batch, 1)
-    model(context, past_key_values=cache, logits_to_keep=1)
-    position = torch.full_like(token, CONTEXT - 1)
+    cache = transformers.StaticCache(config=model.config, max_cache_len=context)
+    prompt, token = _tokens(model, batch, context - 1), _tokens(model, batch, 1)
+    model(prompt, past_key_values=cache, logits_to_keep=1)
+    position = torch.full_like(token, context - 1)
     # Given ready, the mask is not built from values that the host would have to read.
-    mask = torch.ones(batch, 1, 1, CONTEXT, dtype=torch.bool, device=model.device)
+    mask = torch.ones(batch, 1, 1, context, dtype=torch.bool, device=model.device)
 
     def run() -> torch.Tensor:
         logits = model(token, mask, position, past_key_values=cache).logits
@@ -99,8 +99,9 @@ def _model(is_gpt2: bool, sizes: dict[str, int]) -> Any:
     return model.train(is_gpt2)
 
 
-def measure(name: str, sizes: dict[str, int], most_tokens: int) -> str:
+def measure(name: str, sizes: dict[str, int], most_tokens: int, context: int) -> str:
     step = STEPS[name]
+    make = partial(decode, context=context) if step.make is decode else step.make
     torch.manual_seed(0)
     stock = _model(step.make is training, sizes)
     ours = copy.deepcopy(stock, {id(each): each for each in stock.parameters()})
@@ -109,7 +110,7 @@ def measure(name: str, sizes: dict[str, int], most_tokens: int) -> str:
         runs = []
         for model in (stock, ours):
             torch.manual_seed(1)
-            runs.append(step.make(model, min(step.size, most_tokens)))
+            runs.append(make(model, min(step.size, most_tokens)))
         report = pipeline.accelerate(
             ours, step=runs[1], cuda_graphs=in_graphs, weights=step.weights
         )
@@ -130,6 +131,7 @@ def measure(name: str, sizes: dict[str, int], most_tokens: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("steps", nargs="*", metavar="STEP", help=", ".join(STEPS))
+    parser.add_argument("--context", type=int, default=512, help="tokens in a decode's KV cache")
     parser.add_argument("--layers", type=int, help="fewer layers than the real model has")
     parser.add_argument("--tiny", action="store_true", help="only to try the script, as on a CPU")
     options = parser.parse_args()
@@ -139,7 +141,8 @@ def main() -> None:
     sizes |= {"num_hidden_layers": options.layers} if options.layers else {}
     rows = []
     for name in options.steps or STEPS:
-        rows.append(measure(name, sizes, 32 if options.tiny else STEPS[name].size))
+        most_tokens = 32 if options.tiny else STEPS[name].size
+        rows.append(measure(name, sizes, most_tokens, options.context))
         print(f"{rows[-1]}\n", flush=True)
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
     print(f"{device}, torch {torch.__version__}" + (f", cut down to {sizes}" if sizes else ""))

@@ -120,6 +120,7 @@ def test_a_decode_step_leaves_its_cache_alone_and_its_choices_load(tmp_path, lau
         ({"version": 2}, "Upgrade"),
         ({"machines": {"cpu": "an abacus"}}, "measured on an abacus"),
         ({"choices": [{}]}, "no file of choices"),
+        ({"choices": [stored["choices"][0] | {"kernel": "mine"}]}, "kernel String should match"),
     ):
         path.write_text(json.dumps(stored | change))
         with pytest.raises(ValueError, match=words):

@@ -10,6 +10,7 @@ from pipeline.errors import Unsupported
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
 ACTIVATIONS = {None: lambda y: y, "relu": F.relu, "gelu": lambda y: F.gelu(y, approximate="tanh")}
+ACTIVATIONS["swiglu"] = lambda y: F.silu(y.chunk(2, -1)[0]) * y.chunk(2, -1)[1]
 
 
 @pytest.fixture(autouse=True)
@@ -56,6 +57,13 @@ def test_outputs_and_gradients_are_torchs(x):
             assert_as_torch(x(), weight, bias, activation)
 
 
+def test_swiglu_halves_the_width():
+    for x in (leaf(2, 3, 7), leaf(0, 7)):
+        assert_as_torch(x, leaf(6, 7), leaf(6), "swiglu")
+    with pytest.raises(ValueError, match="as many of up's"):
+        pipeline.linear(leaf(3, 7), leaf(5, 7), activation="swiglu")
+
+
 def test_the_odd_shapes_that_torch_takes():
     assert_as_torch(leaf(3, 0), leaf(5, 0), leaf(5), "relu")
     assert_as_torch(leaf(3, 7), leaf(0, 7), leaf(0))
@@ -91,10 +99,10 @@ def test_autocast_multiplies_in_its_type_and_leaves_gradients_in_the_parameters(
     pipeline.assert_product(torch.ones_like(y).T, x.bfloat16(), weight.grad.bfloat16())
 
 
-@pytest.mark.parametrize("activation", [None, "gelu"])
+@pytest.mark.parametrize("activation", [None, "gelu", "swiglu"])
 def test_the_operator_passes_opcheck(activation):
     assert callable(pipeline.linear)  # which registers it
-    arguments = (leaf(2, 3, 7), leaf(7, 5).T.detach().requires_grad_(), leaf(5), activation)
+    arguments = (leaf(2, 3, 7), leaf(7, 6).T.detach().requires_grad_(), leaf(6), activation)
     torch.library.opcheck(torch.ops.gemm_pipeline.linear, arguments)
     assert torch.autograd.gradcheck(torch.ops.gemm_pipeline.linear, arguments, fast_mode=True)
 
@@ -118,6 +126,23 @@ def test_threads_get_their_own_results():
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda x: pipeline.linear(x, weight), inputs))
     torch.testing.assert_close(results, [F.linear(x, weight) for x in inputs], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_any_number_of_torchs_threads_finishes_a_large_product(threads):
+    x, weight = (torch.randint(-3, 4, (rows, 256)).float() for rows in (200, 520))
+    usual = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        assert torch.equal(pipeline.linear(x, weight), F.linear(x, weight))
+    finally:
+        torch.set_num_threads(usual)
+
+
+def test_each_new_m_is_multiplied_in_full():
+    x, weight = (torch.randint(-3, 4, (rows, 24)).float() for rows in (150, 10))
+    for m in torch.randperm(151).tolist():
+        assert torch.equal(pipeline.linear(x[:m], weight), F.linear(x[:m], weight))
 
 
 def test_bad_arguments_are_named():

@@ -42,6 +42,13 @@ def test_a_kept_plan_also_serves_an_unaligned_input():
     assert pipeline.linear(x[:0], weight).shape == (0, 32)
 
 
+def test_new_numbers_of_rows_share_a_variant_and_not_their_size():
+    x, weight = normal(192, 256), normal(272, 256)
+    for m in (170, 192, 161, 9, 16, 13):
+        y = pipeline.linear(x[:m], weight, activation="swiglu")
+        pipeline.assert_product(x[:m], weight.T, y, activation="swiglu")
+
+
 def test_autocast_is_followed_and_fp64_is_refused():
     x, weight = normal(9, 64).float(), normal(32, 64).float()
     with torch.autocast("cuda", torch.bfloat16):
@@ -88,3 +95,25 @@ def test_accelerate_validates_swaps_and_times(monkeypatch, cuda_graphs, is_train
     assert all(layer.choices for layer in report.layers) and report.step.ours_us > 0, report
     with torch.set_grad_enabled(is_training):
         torch.testing.assert_close(model(x), stock(x), atol=0.02, rtol=0.02)
+
+
+@pytest.mark.parametrize("weights", [None, "w4a16"])
+def test_a_fused_llama_runs_in_a_graph_and_its_choices_load(monkeypatch, tmp_path, weights):
+    transformers = pytest.importorskip("transformers")
+    from pipeline.api.acceleration import race, turns
+
+    monkeypatch.setattr(turns, "MOST_LOST_TURNS", turns.TURNS)
+    monkeypatch.setattr(turns, "LEAST_SPEED_UP", 0)
+    monkeypatch.setattr(race, "OWN_CANDIDATES", 1)
+    sizes = {"hidden_size": 256, "intermediate_size": 384, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(vocab_size=512, num_hidden_layers=2, use_cache=False, **sizes)
+    model = transformers.LlamaForCausalLM(config).to("cuda", torch.bfloat16).eval()
+    other, tokens = copy.deepcopy(model), torch.randint(512, (4, 1), device="cuda")
+    mask = torch.ones(4, 1, 1, 1, dtype=torch.bool, device="cuda")
+    report = pipeline.accelerate(model, tokens, mask, weights=weights, cuda_graphs=True)
+    kinds = {(each.kind.fusion, each.kind.weights) for x in report.layers for each in x.choices}
+    assert {("qkv", weights), ("swiglu", weights)} < kinds, report
+    report.save(tmp_path / "choices.json")
+    pipeline.accelerate(other, choices=tmp_path / "choices.json")
+    with torch.no_grad():
+        assert torch.equal(other(tokens, mask).logits, model(tokens, mask).logits)

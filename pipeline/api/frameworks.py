@@ -1,6 +1,7 @@
 """The few things that `gemm` needs of torch, CuPy and numpy. These run on every call."""
 
 import functools
+import operator
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 CPU = -1
+Allocate = Callable[[Any], Any]  # makes a new array on the device of the one that it is given
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +27,7 @@ class Framework:
     signature: Callable[[Any], tuple[Any, ...]]  # shape, strides, and all else that a plan rests on
     strides_count_bytes: bool
     address: Callable[[Any], int]
-    empty: Callable[[tuple[int, ...], Any, Any], Any]  # shape, dtype, an array on that device
+    allocator: Callable[[tuple[int, ...], Any, Any], Allocate]  # a shape, a dtype, and a's dtype
     dtype_named: Callable[[str], Any]
     ordinal: Callable[[Any], int]  # of an array's GPU, or CPU
     stream: Callable[[int], int]
@@ -65,7 +67,7 @@ def _numpy(_: Any) -> Framework:
         signature=lambda x: (x.shape, x.strides, x.dtype, x.flags.writeable, type(x)),
         strides_count_bytes=True,
         address=lambda array: array.__array_interface__["data"][0],
-        empty=lambda shape, dtype, like: np.empty(shape, dtype),
+        allocator=lambda shape, dtype, _: lambda like: np.empty(shape, dtype),
         dtype_named=np.dtype,
         ordinal=lambda array: CPU,
         stream=lambda ordinal: 0,
@@ -96,6 +98,12 @@ def _torch(torch: Any) -> Framework:
                 f"{name} is a negated view, and gemm copies nothing: use .resolve_neg()"
             )
 
+    def allocator(shape: tuple[int, ...], dtype: Any, given: Any) -> Allocate:
+        keywords = (
+            {} if dtype == given else {"dtype": dtype}
+        )  # parsing one takes half a microsecond
+        return operator.methodcaller("new_empty", *shape, **keywords)
+
     def take(size: int, stream: int) -> tuple[int, int]:
         address = torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream)
         return address, address
@@ -104,12 +112,12 @@ def _torch(torch: Any) -> Framework:
         signature=lambda x: (x.shape, x.stride(), x.dtype, x.device, x.is_neg(), type(x)),
         strides_count_bytes=False,
         address=torch.Tensor.data_ptr,
-        empty=lambda shape, dtype, like: like.new_empty(*shape, dtype=dtype),
+        allocator=allocator,
         dtype_named=functools.partial(getattr, torch),
         ordinal=torch.Tensor.get_device,
         # The public forms of these build Python objects, which takes microseconds.
-        stream=lambda ordinal: torch._C._cuda_getCurrentRawStream(ordinal),
-        current_ordinal=lambda: torch._C._cuda_getDevice(),
+        stream=getattr(torch._C, "_cuda_getCurrentRawStream", lambda ordinal: 0),
+        current_ordinal=getattr(torch._C, "_cuda_getDevice", lambda: CPU),
         on_device=lambda ordinal: nullcontext() if ordinal == CPU else torch.cuda.device(ordinal),
         gpu_scratch=Scratch(take, lambda at: torch._C._cuda_cudaCachingAllocator_raw_delete(at)),
         uploaded=lambda values, like: torch.from_numpy(values).to(like.device),
@@ -127,7 +135,7 @@ def _cupy(cupy: Any) -> Framework:
         signature=lambda x: (x.shape, x.strides, x.dtype, x.device.id, type(x)),
         strides_count_bytes=True,
         address=lambda array: array.data.ptr,
-        empty=lambda shape, dtype, like: cupy.empty(shape, dtype),
+        allocator=lambda shape, dtype, _: lambda like: cupy.empty(shape, dtype),
         dtype_named=np.dtype,
         ordinal=lambda array: array.device.id,
         stream=lambda ordinal: cupy.cuda.get_current_stream().ptr,

@@ -42,15 +42,19 @@ def launcher(
     plan: Plan,
     roles: Sequence[Role],
     is_prepared: bool = True,
+    openmp: int = 0,
 ) -> Launch:
-    """Weights that are not prepared yet are prepared on each launch, behind the workspace."""
+    """Weights that are not prepared yet are prepared on each launch, behind the workspace.
+
+    On a CPU, `openmp` lends the caller's threads: see kernels/cpu/pool.h.
+    """
     enqueue, pack, needed = _enqueue(kernels, plan), _packer(tuple(roles)), plan.workspace_bytes
     if not is_prepared and isinstance(plan, LibraryPlan) and plan.prepared_bytes:
         start = round_up(needed, PREPARED_ALIGNMENT)
         enqueue, needed = partial(_prepare_first, plan, start), start + plan.prepared_bytes
     if kernels.ordinal == CPU:
         assert not plan.needs_zeroed_workspace
-        return _on_cpu(needed, pack, enqueue)
+        return _on_cpu(needed, openmp, pack, enqueue)
     return _on_gpu(framework, kernels, needed, plan.needs_zeroed_workspace, pack, enqueue)
 
 
@@ -62,13 +66,13 @@ def _prepare_first(plan: LibraryPlan, start: int, packed: bytes) -> None:
     plan.launch(bytes(arguments))
 
 
-def _on_cpu(needed: int, pack: Callable[..., bytes], enqueue: Enqueue) -> Launch:
+def _on_cpu(needed: int, openmp: int, pack: Callable[..., bytes], enqueue: Enqueue) -> Launch:
     def launch(*addresses: int, prepared: int = 0) -> None:
         size, workspace, owner = _thread.workspace
         if size < needed:
             owner = np.empty(needed, np.uint8)
             size, workspace, owner = _thread.workspace = needed, owner.ctypes.data, owner
-        enqueue(pack(*addresses, workspace, 0, prepared))
+        enqueue(pack(*addresses, workspace, openmp, prepared))
 
     return launch
 

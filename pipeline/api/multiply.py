@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.api.describe import SCALES, Options, problem_of, require_plain_arrays, usual_output
-from pipeline.api.frameworks import CPU, Framework, framework_of
+from pipeline.api.frameworks import CPU, Allocate, Framework, framework_of
 from pipeline.api.launcher import GPU_ALIGNMENT, Launch, launcher
 from pipeline.api.matrices import Matrix, matrices_of, packed_along
 from pipeline.api.overlap import OUT, Extent, refuse_overlap
@@ -25,7 +25,7 @@ _NUMBERS = (int, float)
 class Call:
     launch: Launch
     extents: tuple[Extent, ...]
-    output: tuple[tuple[int, ...], Any]  # its shape and dtype
+    new_output: Allocate
     alignment: int
     offsets: Any  # the first row of each group, on the device
 
@@ -73,10 +73,12 @@ def gemm(
             arrays = [packed_along(-1, a), packed_along(-2, b)]
         # A numpy scalar has no lasting address.
         arrays += [np.asarray(x) if isinstance(x, np.generic) else x for x in extras.values()]
-    if hasattr(b, "as_operand"):
+    if type(b) is not type(a) and (packed := _quantized(b)):
         if groups is not None or {"scale_b", "tensor_scale_b", "zero_b"} & {*names}:
             raise ValueError("a b from pipeline.quantize has its own scales, and no groups")
-        weights, packed_for, (arrays[1], *scales), its_names, prepared = b.as_operand
+        (weights, packed_for, its_names), (arrays[1], *scales) = packed.as_operand, packed.stored
+        if (held := packed.prepared_for(activation)) is not None:
+            prepared = held.data_ptr()
         options = (alpha, beta, activation, packed_for or variant, (), weights)
         arrays, names = arrays + scales, names + its_names
     elif groups is not None:
@@ -101,7 +103,7 @@ def gemm(
             stacklevel=2,
         )
     if is_new := out is None:
-        arrays.insert(OUT, out := framework.empty(*call.output, a))
+        arrays.insert(OUT, out := call.new_output(a))
     addresses = list(map(framework.address, arrays))
     if 0 in addresses:
         raise ValueError(f"{call.extents[addresses.index(0)].name} has no memory behind it")
@@ -116,6 +118,12 @@ def gemm(
             _captured.add(call)
     call.launch(*addresses, prepared=prepared)
     return out
+
+
+def _quantized(b: Any) -> Any:
+    """What pipeline.quantize made, if b is that or its transpose. Its class needs torch."""
+    name = type(b).__name__
+    return b if name == "QuantizedWeight" else b.T if name == "TransposedWeight" else None
 
 
 def _named(arrays: list[Any], extras: tuple[str, ...]) -> dict[str, Any]:
@@ -156,7 +164,7 @@ def _planned(
         }
     if (out := arrays.get("out")) is None:
         shape, dtype = usual_output(given, options)
-        out = framework.empty(shape, framework.dtype_named(dtype), a)
+        out = framework.allocator(shape, framework.dtype_named(dtype), a.dtype)(a)
         given = {"a": given["a"], "b": given["b"], "out": Matrix.of(framework, out)} | given
     if not getattr(getattr(out, "flags", None), "writeable", True):
         raise ValueError("out is read-only")
@@ -172,4 +180,5 @@ def _planned(
             roles.append(Role.GROUP_OFFSETS)
     launch = launcher(framework, kernels, plan, roles, is_prepared)
     alignment = 1 if ordinal == CPU else GPU_ALIGNMENT
-    return Call(launch, extents, (tuple(out.shape), out.dtype), alignment, offsets)
+    new_output = framework.allocator(tuple(out.shape), out.dtype, a.dtype)
+    return Call(launch, extents, new_output, alignment, offsets)

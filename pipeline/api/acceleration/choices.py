@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 import pipeline
 from pipeline.devices.discovery import DeviceRequest, open_device
 from pipeline.files import write_text
+from pipeline.workloads.stand_ins import WEIGHT_ONLY
 
 DtypeName = Literal["bfloat16", "float16", "float32", "float64"]
 Fusion = Literal["swiglu", "qkv", None]
+Kernel = Annotated[str, Field(pattern=r"^(native|hopper|numba_cuda|cublaslt)(:\S+)?$")]
 EVERY_M = 1, 1 << 32
 
 
@@ -28,7 +30,7 @@ class Kind:
     device: Literal["cpu", "cuda"]
     is_training: bool  # the call records gradients
     fusion: Fusion = None  # then n counts the rows of all the fused weights
-    weights: str | None = None  # a quantised format
+    weights: Literal[WEIGHT_ONLY] | None = None  # type: ignore[valid-type]
 
     def __str__(self) -> str:
         words = (self.weights or self.dtype, self.fusion, "training" if self.is_training else None)
@@ -42,7 +44,7 @@ class Choice:
     kind: Kind
     least_m: int
     most_m: int
-    kernel: str  # "BACKEND:VARIANT", or "BACKEND" for its usual choice at each M
+    kernel: Kernel  # "BACKEND:VARIANT", or "BACKEND" for its usual choice at each M
 
 
 @dataclass(frozen=True)

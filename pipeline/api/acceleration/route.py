@@ -108,7 +108,9 @@ class Route:
             _count_fused_updates()
             with torch.inference_mode(False):
                 matrix = torch.cat(self.matrices([each.detach() for each in weights]))
-                self._packed = quantize(matrix, format).in_place_of(self._packed)
+                self._packed = quantize(matrix, format, activation=self.activation).in_place_of(
+                    self._packed
+                )
             self._packed_from = stamps
         return self._packed
 

@@ -1,12 +1,13 @@
 """The launch for a layer's product. A model meets ever new numbers of rows, so these are cheap."""
 
+import ctypes
 import functools
 from contextlib import suppress
 from typing import NamedTuple
 
 import torch
 
-from pipeline.api.frameworks import framework_of
+from pipeline.api.frameworks import CPU, framework_of
 from pipeline.api.launcher import Launch, Plan, launcher
 from pipeline.api.plans import MOST_PLANS, Kernels, planning
 from pipeline.backends.library import LibraryPlan
@@ -71,21 +72,32 @@ def launch_of(product: Product, kernel: str, roles: tuple[Role, ...] = ROLES) ->
             if len(_latest) >= MOST_PLANS:
                 _latest.clear()
             plan = _latest[family] = plan_of(kernels, product, variant)
-        return launcher(TORCH, kernels, plan, roles)
+        return launcher(TORCH, kernels, plan, roles, openmp=_openmp())
 
 
 def plan_of(kernels: Kernels, product: Product, variant: str = "") -> Plan:
     """Ranking the variants takes a millisecond or two, so products of nearly one size share it."""
     problem = product.problem
-    if not variant:
-        with suppress(Unsupported):  # by this very size
-            return kernels.backend.own_plan(problem, usual_variant(kernels, product.rounded()))
-    return kernels.backend.own_plan(problem, variant or kernels.best_variant(problem))
+    try:
+        return kernels.backend.own_plan(
+            problem, variant or usual_variant(kernels, product.rounded())
+        )
+    except Unsupported:  # at this very size, or with these strides
+        if variant and product.ordinal == CPU:  # it names how the weights were packed
+            raise
+        return kernels.backend.own_plan(problem, kernels.best_variant(problem))
 
 
 @functools.lru_cache(MOST_PLANS)
 def usual_variant(kernels: Kernels, product: Product) -> str:
     return kernels.best_variant(product.problem)
+
+
+@functools.cache
+def _openmp() -> int:
+    """The address of the function that runs torch's own CPU threads, or 0 if it has none."""
+    parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    return ctypes.cast(parallel, ctypes.c_void_p).value or 0 if parallel else 0
 
 
 @functools.cache

@@ -8,12 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
+from pipeline.api.describe import activation_named
 from pipeline.api.frameworks import CPU
 from pipeline.api.launcher import Launch
 from pipeline.api.layers.modes import PLAIN, is_dense, is_watched
 from pipeline.api.layers.planning import TORCH, Product, launch_of, plan_of
-from pipeline.api.layers.product import addresses_of, output_width, tight
+from pipeline.api.layers.product import output_width, tight
 from pipeline.api.layers.rounding import TYPES, rounded, values_of
 from pipeline.api.plans import MOST_PLANS, planning
 from pipeline.backends.base import Arguments
@@ -23,9 +25,9 @@ from pipeline.problem import Dtype, Problem, Role
 from pipeline.workloads.presets import presets
 from pipeline.workloads.stand_ins import WEIGHT_ONLY
 
-# For `gemm`: a problem with this B, any variant that it must run, its tensors, the names of those
-# after B, and the address of what was prepared.
-Operand = tuple[Problem, str, list[Tensor], tuple[str, ...], int]
+# For `gemm`: a problem with this B, any variant that it must run, and the names of the stored
+# tensors after B.
+Operand = tuple[Problem, str, tuple[str, ...]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,7 @@ class QuantizedWeight:
     group: int | str
     kernel: str  # a CPU's packing suits only the instruction set that it was made for
     stored: list[Tensor] = field(repr=False)  # the bytes of the codes, the scales and any zeros
-    prepared: Tensor | None = field(repr=False)
+    prepared: dict[str | None, Tensor | None] = field(repr=False)  # by `_packing`
 
     @property
     def device(self) -> torch.device:
@@ -59,12 +61,7 @@ class QuantizedWeight:
     @functools.cached_property
     def as_operand(self) -> Operand:
         names = tuple(role.key for role in self.by_role if role is not Role.B)
-        variant, prepared = self.kernel.partition(":")[2], addresses_of(self.prepared)[0]
-        return _problem(self.recipe, *self.shape), variant, self.stored, names, prepared
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy has other addresses."""
-        return {name: value for name, value in vars(self).items() if name != "as_operand"}
+        return _problem(self.recipe, *self.shape), self.kernel.partition(":")[2], names
 
     def dequantize(self) -> Tensor:
         """The values that its codes stand for, in fp32."""
@@ -72,14 +69,26 @@ class QuantizedWeight:
 
     def to(self, device: torch.device | str | int) -> "QuantizedWeight":
         """The same codes, prepared for that device."""
-        return _prepared(replace(self, stored=[each.to(device) for each in self.stored]))
+        return _on_device(self, [each.to(device) for each in self.stored], None)
+
+    def prepared_for(self, activation: str | None) -> Tensor | None:
+        """None if the kernels read the stored codes."""
+        if (packing := self._packing(activation)) not in self.prepared:
+            prepare = torch.compiler.disable(_prepare) if is_compiling() else _prepare
+            self.prepared[packing] = prepare(self, packing)
+        return self.prepared[packing]
+
+    def _packing(self, activation: str | None) -> str | None:
+        """All else shares one packing, but a GPU pairs each row of the gate with one of up."""
+        return activation if activation == "swiglu" and self.stored[0].is_cuda else None
 
     def in_place_of(self, old: "QuantizedWeight | None") -> "QuantizedWeight":
         """In the memory of one like it, which a captured graph may be reading."""
         facts = operator.attrgetter("shape", "dtype", "format", "group", "kernel", "device")
         if old is None or facts(old) != facts(self):
             return self
-        for to, new in zip((*old.stored, old.prepared), (*self.stored, self.prepared), strict=True):
+        pairs = [(each, self.prepared_for(packing)) for packing, each in old.prepared.items()]
+        for to, new in (*zip(old.stored, self.stored, strict=True), *pairs):
             if to is not None:
                 to.data.copy_(new)
         return old
@@ -98,7 +107,7 @@ class QuantizedWeight:
         if not x.dim() or x.shape[-1] != k or (bias is not None and bias.shape != (n,)):
             raise ValueError(f"a weight of {n}×{k} takes x of [..., {k}] and a bias of [{n}]")
         run = _operator if is_watched() or type(x) not in PLAIN else _product
-        weight = self.stored, self.prepared, self.format, str(self.group), n
+        weight = self.stored, self.prepared_for(activation), self.format, str(self.group), n
         return run(x, *weight, bias, activation, kernel if ":" in kernel else self.kernel)
 
 
@@ -110,20 +119,20 @@ class TransposedWeight:
     def shape(self) -> tuple[int, int]:
         return self.T.shape[::-1]
 
-    @property
-    def as_operand(self) -> Operand:
-        return self.T.as_operand
 
-
-def quantize(weight: Tensor, dtype: str = "w4a16", group: Any = 128) -> QuantizedWeight:
+def quantize(
+    weight: Tensor, dtype: str = "w4a16", group: Any = 128, activation: str | None = None
+) -> QuantizedWeight:
     """Round an [outputs, inputs] weight to nearest, and prepare it on its device.
 
     `group` is how many integer weights share a scale, or "row". An fp16 weight then takes fp16
-    activations, and any other takes bf16.
+    activations, and any other takes bf16. `activation="swiglu"` prepares it for that epilogue at
+    once, and not at its first use.
     """
     if not is_dense(weight):
         raise TypeError(f"weight must be a plain, dense torch tensor, not {type(weight).__name__}")
     require_weight_format(dtype)
+    activation_named(activation)
     if group != "row" and type(group) is not int:
         raise ValueError(f'group is a whole number or "row", not {group!r}')
     if weight.dim() != 2 or not weight.is_floating_point():
@@ -141,7 +150,8 @@ def quantize(weight: Tensor, dtype: str = "w4a16", group: Any = 128) -> Quantize
     if not torch.stack(weight.aminmax()).float().isfinite().all():
         raise ValueError("weight holds NaN or infinity")
     stored = list(map(rounded(weight, problem).get, roles))
-    return _prepared(QuantizedWeight((n, k), activations, dtype, group, "", stored, None))
+    described = QuantizedWeight((n, k), activations, dtype, group, "", [], {})
+    return _on_device(described, stored, activation)
 
 
 def activation_type(weight: Tensor) -> torch.dtype:
@@ -153,22 +163,40 @@ def require_weight_format(name: str) -> None:
         raise ValueError(f"quantised weights are one of {', '.join(WEIGHT_ONLY)}, not {name!r}")
 
 
-def _prepared(weight: QuantizedWeight) -> QuantizedWeight:
-    """Our backends pack alike for every M and epilogue, so all plans share the result."""
-    codes = weight.stored[0]
-    posed = Product(1, *weight.shape, weight.recipe, False, None, codes.get_device())
+def _on_device(
+    like: QuantizedWeight, stored: list[Tensor], activation: str | None
+) -> QuantizedWeight:
+    with planning(TORCH, stored[0].get_device()) as kernels:
+        variant = (
+            kernels.best_variant(_problem(like.recipe, *like.shape)) if stored[0].is_cpu else ""
+        )
+    kernel = f"{kernels.name}:{variant}"
+    weight = replace(like, kernel=kernel, stored=list(map(_static, stored)), prepared={})
+    weight.prepared_for(activation)
+    return weight
+
+
+def _prepare(weight: QuantizedWeight, activation: str | None) -> Tensor | None:
+    codes, (n, k) = weight.stored[0], weight.shape
+    output_width(n, activation)  # which refuses an odd N for swiglu
+    posed = Product(1, n, k, weight.recipe, False, activation, codes.get_device())
     with planning(TORCH, posed.ordinal) as kernels:
-        variant = kernels.best_variant(posed.problem) if posed.ordinal == CPU else ""
-        plan = plan_of(kernels, posed, variant)
-        prepared = None
-        if isinstance(plan, LibraryPlan) and plan.prepared_bytes:
-            # torch starts it on a cache line, so the packing holds in any copy of it.
-            prepared = codes.new_empty(plan.prepared_bytes)
-            workspace = codes.new_zeros(plan.workspace_bytes)
-            data = {role: each.data_ptr() for role, each in weight.by_role.items()}
-            stream = 0 if codes.is_cpu else TORCH.stream(posed.ordinal)
-            plan.prepare(Arguments(data, workspace.data_ptr(), stream, prepared.data_ptr()))
-    return replace(weight, kernel=f"{kernels.name}:{variant}", prepared=prepared)
+        plan = plan_of(kernels, posed, weight.kernel.partition(":")[2])
+        if not (isinstance(plan, LibraryPlan) and plan.prepared_bytes):
+            return None
+        # torch starts it on a cache line, so the packing holds in any copy of it.
+        prepared, workspace = map(codes.new_empty, (plan.prepared_bytes, plan.workspace_bytes))
+        data = {role: each.data_ptr() for role, each in weight.by_role.items()}
+        stream = 0 if codes.is_cpu else TORCH.stream(posed.ordinal)
+        plan.prepare(Arguments(data, workspace.data_ptr(), stream, prepared.data_ptr()))
+        if codes.is_cuda and not TORCH.is_capturing():
+            torch.cuda.current_stream().synchronize()  # any stream may use it next
+    return _static(prepared)
+
+
+def _static(tensor: Tensor) -> Tensor:
+    """torch.compile's CUDA graphs read a parameter where it lies, and copy any other tensor."""
+    return torch.nn.Parameter(tensor, requires_grad=False)
 
 
 @functools.cache
