@@ -290,7 +290,7 @@ int gemm_launch(void* plan, const gemm_arguments* arguments, gemm_text reply) {
     for (int role = GEMM_TENSOR_SCALE_A; role <= GEMM_TENSOR_SCALE_B; ++role)
         if (native->problem->tensors[role].format != GEMM_ABSENT)
             run.alpha *= *(const float*)arguments->data[role];
-    pool_run(native->plan.threads, compute_tiles, &run);
+    pool_run(native->plan.threads, compute_tiles, &run, arguments->stream);
     return GEMM_OK;
 }
 

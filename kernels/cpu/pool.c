@@ -120,7 +120,27 @@ bool pool_retain(int threads) {
     return started;
 }
 
-void pool_run(int threads, pool_job* job, void* context) {
+typedef void openmp_parallel(void (*run)(void*), void* shared, unsigned threads, unsigned flags);
+
+typedef struct {
+    pool_job* job;
+    void* context;
+    int threads;
+    atomic_int joined;
+} team;
+
+static void join_team(void* shared) {
+    team* of = shared;
+    const int thread = of->joined++;
+    if (thread < of->threads) of->job(of->context, thread);
+}
+
+void pool_run(int threads, pool_job* job, void* context, void* parallel) {
+    if (threads > 1 && parallel) {
+        /* With as many threads as the caller has set: another number would restart some. */
+        ((openmp_parallel*)parallel)(join_team, &(team){job, context, threads, 0}, 0, 0);
+        return;
+    }
     if (threads == 1 || pthread_mutex_trylock(&pool.in_use) != 0) {
         job(context, 0);
         return;

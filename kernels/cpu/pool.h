@@ -6,7 +6,7 @@
 
 enum { MOST_THREADS = 1024 };
 
-/* Thread 0 is the caller. A thread that wakes late may never join, so the job must hand out its
+/* Threads count from 0. One that wakes late may never join, so the job must hand out its
  * work as threads ask for it. */
 typedef void pool_job(void* context, int thread);
 
@@ -16,8 +16,11 @@ int available_cpus(void);
 bool pool_retain(int threads);
 
 /* Returns when every thread that joined the job has left it. A caller that finds the pool at work
- * for another does its job alone. */
-void pool_run(int threads, pool_job* job, void* context);
+ * for another does its job alone.
+ *
+ * `parallel` is null, or the GOMP_parallel of the caller's OpenMP library. The job then runs on that
+ * library's threads, which spin between its own jobs and would keep the pool off their cores. */
+void pool_run(int threads, pool_job* job, void* context, void* parallel);
 
 /* The threads end with the last plan. */
 void pool_release(void);

@@ -72,7 +72,7 @@ static int32_t* sorted_places(const job* run, int64_t weights) {
 static void run_job(int threads, pool_job* work, const weights_plan* plan,
                     const gemm_arguments* arguments) {
     job run = {plan, arguments, 0};
-    pool_run(threads, work, &run);
+    pool_run(threads, work, &run, arguments->stream);
 }
 
 /* Planning. */
