@@ -69,7 +69,7 @@ class ModelPlanner:
         if all(each != point for each, _ in self._planned):
             self.expected = list(self.expected)
             others = [e for e in self.expected if e != point and e.reading == point.reading]
-            self._planned = list(zip([point, *others], self._plan([point, *others]), strict=True))
+            self._planned += zip([point, *others], self._plan([point, *others]), strict=True)
         return next(cases for each, cases in self._planned if each == point)
 
     def _plan(self, points: list[ModelPoint]) -> list[list[PlannedCase]]:
