@@ -28,6 +28,7 @@ def accelerate(
     /,
     *example_inputs: Any,
     step: Callable[[], object] | None = None,
+    weights: Any = None,
     choices: str | os.PathLike[str] | None = None,
     cuda_graphs: bool = False,
     **example_keywords: Any,
@@ -41,11 +42,10 @@ def accelerate(
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"accelerate takes a torch.nn.Module, not {type(model).__name__}")
-    weights = None
-    if isinstance(example_keywords.get("weights"), str | None):
-        weights = example_keywords.pop("weights", None)
-    if weights is not None:
+    if isinstance(weights, str):
         require_weight_format(weights)
+    elif weights is not None:
+        example_keywords["weights"], weights = weights, None
     has_step = bool(example_inputs or example_keywords)
     if step is not None and has_step:
         raise ValueError("give accelerate example inputs or step=, not both")

@@ -15,7 +15,7 @@ from pipeline.api.acceleration.sites import Site
 from pipeline.api.acceleration.trial import Trial
 from pipeline.api.layers.planning import TORCH, Product
 from pipeline.api.plans import VENDOR, own_backend, planning
-from pipeline.errors import BuildFailed, Unsupported
+from pipeline.errors import BuildFailed, KernelError, Unsupported
 
 MOST_ROW_COUNTS = 8
 MOST_CALLS = 64  # in a turn, each with another layer's weights
@@ -108,6 +108,8 @@ class _Racer:
             return self._race(m, backend, tunes)
         except (Unsupported, BuildFailed) as error:
             return Race(m, backend, fault=f"unsupported: {str(error).splitlines()[0]}")
+        except KernelError as error:
+            return Race(m, backend, fault=f"failed: {error}")
         except torch.OutOfMemoryError:
             return Race(m, backend, fault="too little memory for the race")
 

@@ -59,7 +59,7 @@ def captured(run: Run, warm_up: Run | None = None) -> Run:
     torch.cuda.current_stream().wait_stream(stream)
     torch.clear_autocast_cache()  # or the graph would read casts that it does not own
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=stream):
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         run()
     torch.clear_autocast_cache()
     graph.replay()  # the first replay also uploads it
