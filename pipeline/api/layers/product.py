@@ -1,11 +1,12 @@
 """The body of the `linear` operator: from tensors as torch holds them to one launch."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._C._dynamo.guards import TensorGuards
+from torch._C._dynamo.guards import TensorGuards, _empty_strided_cpu  # type: ignore[attr-defined]
 from torch.nn import functional
 
 from pipeline.api.describe import require_plain_arrays
@@ -35,7 +36,7 @@ class _Known(NamedTuple):
 
     is_alike: Callable[..., bool]  # takes x, the weight and any bias
     launch: Launch
-    shape: tuple[int, ...]  # of the result
+    new_result: Callable[[], Tensor]
     low_bits: int  # these must be clear in an address
 
 
@@ -51,12 +52,12 @@ def product(
     except RuntimeError:  # a nested tensor has no shape
         _require_plain(x, weight, bias)
         raise
-    for is_alike, launch, shape, low_bits in _known.get(key, ()):
+    for is_alike, launch, new_result, low_bits in _known.get(key, ()):
         if is_alike(x, weight) if bias is None else is_alike(x, weight, bias):
             a, b, c = x.data_ptr(), weight.data_ptr(), 0 if bias is None else bias.data_ptr()
             if not (a and b and (c or bias is None)) or (a | b | c) & low_bits:
                 break
-            out = x.new_empty(*shape)
+            out = new_result()
             launch(a, b, out.data_ptr(), c)
             return out
     return _planned(key, x, weight, bias, activation, kernel)
@@ -89,10 +90,16 @@ def _planned(
         # It compares types, strides and devices in one call, several times quicker than Python.
         given = (x, weight) if bias is None else (x, weight, bias)
         guards = TensorGuards(*given, **STATIC_SHAPES)
-        known = _Known(guards.check, launch, tuple(out.shape), 0 if x.is_cpu else GPU_ALIGNMENT - 1)
+        known = _Known(guards.check, launch, _allocator(out), 0 if x.is_cpu else GPU_ALIGNMENT - 1)
         _known[key] = (known, *_known.get(key, ()))[:MOST_ALIKE]
     launch(a, b, out.data_ptr(), c)
     return out
+
+
+def _allocator(like: Tensor) -> Callable[[], Tensor]:
+    if like.is_cpu:  # as torch.compile allocates: there F.linear is quick, and this is a µs quicker
+        return partial(_empty_strided_cpu, tuple(like.shape), like.stride(), like.dtype)
+    return partial(like.new_empty(0).new_empty, *like.shape)
 
 
 def product_of(rows: Tensor, weight: Tensor, has_bias: bool, activation: str | None) -> Product:
