@@ -9,7 +9,8 @@ import numpy as np
 
 WORKING_SHARE = 0.05  # of the CPU time, for a thread to count as one of the kernel's
 PACE_SIDE = 48  # small enough for any BLAS to use one thread, and for the first cache
-PACE_CALLS, PACE_READINGS = 4, 3
+# A core whose wide vector units have rested runs them at half speed for the first 150 µs or so.
+PACE_CALLS, PACE_READINGS = 4, 10
 
 _OPERAND = np.ones((PACE_SIDE, PACE_SIDE), np.float32)
 _PRODUCT = np.empty_like(_OPERAND)

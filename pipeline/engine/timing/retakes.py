@@ -12,7 +12,7 @@ from pipeline.devices.cpu import waited_for_cores_s
 from pipeline.devices.cpu_usage import CpuMeter, pace_us
 from pipeline.engine.execution.batch import Batch
 from pipeline.engine.execution.contender import Contender
-from pipeline.engine.timing.turns import MOST_CPU_LAUNCHES, settle
+from pipeline.engine.timing.turns import MOST_CPU_LAUNCHES
 from pipeline.engine.timing.waiting import CpuTurn, is_unhindered, pool_size
 
 STALLED_SHARE = 0.3  # of the turns, beyond which the others are not trusted either
@@ -33,13 +33,12 @@ def retake(contender: Contender, turns: list[CpuTurn], run: Callable[[Batch], ob
         if time.monotonic() >= ends_at:
             break
         meters = tuple(CpuMeter() for _ in range(launches))
-        settle(contender)
-        paced_us, waited_s = pace_us(), waited_for_cores_s()
+        waited_s = waited_for_cores_s()
         run(Batch(launches, launch_meters=meters))
         waited_us = 1e6 * (waited_for_cores_s() - waited_s)
         if times_us := unhindered_times_us(meters, waited_us, pool_size(turns)):
             record.unhindered.append(fmean(times_us) / usual_us)
-            record.unhindered_pace_us.append(round(min(paced_us, pace_us()), 3))
+            record.unhindered_pace_us.append(round(pace_us(), 3))
 
 
 def unhindered_times_us(

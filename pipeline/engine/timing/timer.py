@@ -172,7 +172,7 @@ class Timer:
         record, on_cpu = contender.record, contender.device.info.kind == "cpu"
         rotate = self._rotates and (on_cpu or self._timing.mode == "single")
         meter = CpuMeter() if on_cpu and counts else None
-        paced_us, waited_s = (pace_us(), waited_for_cores_s()) if meter else (0, 0)
+        waited_s = waited_for_cores_s() if meter else 0
         batch, began = replace(batch, may_change_product=varies, meter=meter), time.monotonic()
         with contender.device.profiled() if counts else nullcontext():
             seen = take_turn(contender, batch, rotate)
@@ -183,7 +183,7 @@ class Timer:
             turns.waited_s += waited_s
             timed_us = seen.time_us * batch.timed
             shares = meter.cpu_us / timed_us, 1e6 * waited_s / timed_us
-            turns.on_cpu.append(CpuTurn(*shares, meter.threads, min(paced_us, pace_us())))
+            turns.on_cpu.append(CpuTurn(*shares, meter.threads, pace_us()))
         if reads:
             self._read_state(contender)
         if not seen.changed_a:
