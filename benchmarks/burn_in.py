@@ -8,13 +8,13 @@ import sys
 import pipeline
 
 LEAST_SHARE = 0.95
+SUSTAINED_TURNS = 20  # the speed swings by more than the share that is measured
 
 
 def main(backend: str = "cublaslt", shape: str = "4096x4096x4096", length: str = "3m") -> int:
     """The sustained turns come just before the burn-in, on the same device and variant."""
-    results = pipeline.bench(
-        backend, baseline=backend, shape=shape, timing="sustained", soak=length
-    )
+    timing = {"timing": "sustained", "timing.turns": SUSTAINED_TURNS}
+    results = pipeline.bench(backend, baseline=backend, shape=shape, soak=length, **timing)
     print(results)
     (row,) = results.rows
     if row["status"] != "ok":

@@ -37,9 +37,11 @@ def test_the_comparison_sees_any_one_bit():
     for slot, at in ((0, 0), (6, size - 1), (4, 12_345_677)):
         gpu.upload(outputs + slot * size + at, content[at : at + 1] ^ 1)
         comparer.compare(outputs, slots, expected)
+        comparer.send()
         assert comparer.differing() == [slot]
         gpu.upload(outputs + slot * size + at, content[at : at + 1])
     comparer.compare(outputs, slots, expected)
+    comparer.send()
     assert comparer.differing() == []
     gpu.free(expected), gpu.free(outputs)
 

@@ -11,6 +11,7 @@ from pipeline.problem import Tensor
 from pipeline.records.device import DeviceInfo
 
 ALIGNMENT = 256  # of every pointer that a kernel is given
+MARKS = 4  # a start and an end for each of two batches in flight
 
 Step = Callable[[], object]
 
@@ -67,9 +68,10 @@ class Device(Protocol):
     def flush_cache(self) -> None: ...
 
     def mark(self, index: int) -> None:
-        """Enqueue reading 0 or 1 of the device's clock."""
+        """Enqueue one of the MARKS readings of the device's clock."""
 
-    def elapsed_us(self) -> float: ...
+    def elapsed_us(self, first: int = 0) -> float:
+        """From that reading to the next."""
 
     def sequence(self, steps: Sequence[Step], launching: Launching) -> Step:
         """One step that enqueues them all."""

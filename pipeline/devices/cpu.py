@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 import xxhash
 
-from pipeline.devices.base import ALIGNMENT, Launching, State, Step
+from pipeline.devices.base import ALIGNMENT, MARKS, Launching, State, Step
 from pipeline.numerics.storage import negate_columns
 from pipeline.problem import Tensor
 from pipeline.records.device import DeviceInfo
@@ -68,7 +68,7 @@ class CpuDevice:
         )
         self._allocations: dict[int, np.ndarray] = {}
         self._checksums: dict[int, int] = {}
-        self._marks_ns = [0, 0]
+        self._marks_ns = [0] * MARKS
         self._flush_buffer: np.ndarray | None = None
 
     def activate(self) -> None:
@@ -118,8 +118,8 @@ class CpuDevice:
     def mark(self, index: int) -> None:
         self._marks_ns[index] = perf_counter_ns()
 
-    def elapsed_us(self) -> float:
-        return (self._marks_ns[1] - self._marks_ns[0]) / 1000
+    def elapsed_us(self, first: int = 0) -> float:
+        return (self._marks_ns[first + 1] - self._marks_ns[first]) / 1000
 
     def sequence(self, steps: Sequence[Step], launching: Launching) -> Step:
         def run() -> None:
@@ -131,7 +131,7 @@ class CpuDevice:
     def synchronize(self) -> None:
         """Thread pools spin for a while after a call, and would slow whoever runs next."""
         deadline = time.monotonic() + LONGEST_SETTLING_S
-        while _others_running() and time.monotonic() < deadline:
+        while runnable_threads() > 1 and time.monotonic() < deadline:
             time.sleep(0.0002)
 
     def state(self) -> State | None:
@@ -156,5 +156,6 @@ def waited_for_cores_s() -> float:
     return sum(int(counts.split()[1]) for counts in _of_each_thread("schedstat")) / 1e9
 
 
-def _others_running() -> bool:
-    return sum(stat.rpartition(b") ")[2].startswith(b"R") for stat in _of_each_thread("stat")) > 1
+def runnable_threads() -> int:
+    """Of this process: those on a core or waiting for one, the caller included."""
+    return sum(stat.rpartition(b") ")[2].startswith(b"R") for stat in _of_each_thread("stat"))

@@ -44,6 +44,7 @@ CUDA_SYMBOLS = {
     "graph_exec_destroy": "cuGraphExecDestroy",
     "event_create": "cuEventCreate",
     "event_record": "cuEventRecordWithFlags",
+    "event_synchronize": "cuEventSynchronize",
     "event_elapsed_ms": "cuEventElapsedTime",
     "module_load": "cuModuleLoadData",
     "module_function": "cuModuleGetFunction",

@@ -11,7 +11,7 @@ import numpy as np
 
 from pipeline import KERNELS
 from pipeline.compiler.cache import build_code_object
-from pipeline.devices.base import GateBypassed, Launching, State, Step
+from pipeline.devices.base import MARKS, GateBypassed, Launching, State, Step
 from pipeline.devices.cpu import host_bytes
 from pipeline.devices.driver import Driver
 from pipeline.errors import Unsupported, UsageError
@@ -142,14 +142,15 @@ class Gpu:
 
     @cached_property
     def _events(self) -> list[int]:
-        return [self.driver.get("event_create", 0) for _ in range(2)]
+        return [self.driver.get("event_create", 0) for _ in range(MARKS)]
 
     def mark(self, index: int) -> None:
         flags = RECORD_OUTSIDE_GRAPH if self._capturing else 0
         self.driver.call("event_record", self._events[index], self.stream, flags)
 
-    def elapsed_us(self) -> float:
-        return 1000 * float(self.driver.get("event_elapsed_ms", *self._events, kind=ctypes.c_float))
+    def elapsed_us(self, first: int = 0) -> float:
+        events = self._events[first : first + 2]
+        return 1000 * float(self.driver.get("event_elapsed_ms", *events, kind=ctypes.c_float))
 
     def sequence(self, steps: Sequence[Step], launching: Launching) -> Step:
         # None of these can be made inside a capture or behind the gate.

@@ -50,6 +50,7 @@ HIP_SYMBOLS = {
     "graph_exec_destroy": "hipGraphExecDestroy",
     "event_create": "hipEventCreateWithFlags",
     "event_record": "hipEventRecordWithFlags",
+    "event_synchronize": "hipEventSynchronize",
     "event_elapsed_ms": "hipEventElapsedTime",
     "module_load": "hipModuleLoadData",
     "module_function": "hipModuleGetFunction",

@@ -183,6 +183,7 @@ hipError_t hipEventRecordWithFlags(hipEvent_t event, hipStream_t, unsigned flags
     if (capturing && flags != hipEventRecordExternal) return hipErrorCapturedEvent;
     return enqueue([=] { *(Clock::time_point*)event = Clock::now(); });
 }
+hipError_t hipEventSynchronize(hipEvent_t) { return wait(); }
 hipError_t hipEventElapsedTime(float* ms, hipEvent_t start, hipEvent_t stop) {
     const auto elapsed = *(Clock::time_point*)stop - *(Clock::time_point*)start;
     return give(ms, std::chrono::duration<float, std::milli>(elapsed).count());

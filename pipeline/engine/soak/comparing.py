@@ -18,8 +18,11 @@ class Comparer(Protocol):
     def compare(self, outputs: int, slots: int, expected: int) -> None:
         """Enqueue the comparison of some neighbouring slots."""
 
+    def send(self) -> None:
+        """Enqueue the result's way to the host. Other work may be queued behind it."""
+
     def differing(self) -> list[int]:
-        """Wait for it, and return the positions of those that differ."""
+        """Wait for that, and return the positions of those that differ."""
 
 
 def comparer_for(device: Device, slot_bytes: int, most_slots: int) -> Comparer:
@@ -40,6 +43,9 @@ class _OnCpu:
             slot for slot in range(slots) if self._memcmp(outputs + slot * size, expected, size)
         ]
 
+    def send(self) -> None:
+        """It is here already."""
+
     def differing(self) -> list[int]:
         return self._differing
 
@@ -48,6 +54,7 @@ class _OnGpu:
     def __init__(self, gpu: Gpu, slot_bytes: int, most_slots: int) -> None:
         self._gpu, self._slot_bytes, self._most_slots = gpu, slot_bytes, most_slots
         self._flags = Allocation(gpu, most_slots)
+        self._received, self._arrived = gpu.pinned(most_slots), gpu.driver.get("event_create", 0)
         gpu.fill(self._flags.address, 0, most_slots)
         # The driver loads a kernel at its first launch, which should not be inside a capture.
         gpu.launch(gpu.harness, "compare", (1, 1), THREADS, 0, 0, 0, 0, 0)
@@ -58,8 +65,12 @@ class _OnGpu:
         arguments = (outputs, size, slots, expected, self._flags.address)
         gpu.launch(gpu.harness, "compare", (blocks, 1), THREADS, *arguments)
 
+    def send(self) -> None:
+        gpu, flags, count = self._gpu, self._flags.address, self._most_slots
+        gpu.driver.call("download", self._received.ctypes.data, flags, count, gpu.stream)
+        gpu.driver.call("event_record", self._arrived, gpu.stream, 0)
+        gpu.fill(flags, 0, count)
+
     def differing(self) -> list[int]:
-        found = np.flatnonzero(self._gpu.download(self._flags.address, self._most_slots))
-        if found.size:
-            self._gpu.fill(self._flags.address, 0, self._most_slots)
-        return list(found.tolist())
+        self._gpu.driver.call("event_synchronize", self._arrived)
+        return list(np.flatnonzero(self._received).tolist())

@@ -29,8 +29,8 @@ class TileLogs:
         tiles = self._tiles.address + 4 * TILE_FIELDS * MOST_TILES * slot
         return TileLog(self._counts.address + 4 * slot, tiles, MOST_TILES)
 
-    def clear(self) -> None:
-        self._device.fill(self._counts.address, 0, 4 * self._slots)
+    def clear(self, slots: range) -> None:
+        self._device.fill(self.of(slots.start).count, 0, 4 * len(slots))
 
     def read(self, slot: int) -> np.ndarray | None:
         """None if the log is empty, or overflowed."""

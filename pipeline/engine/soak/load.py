@@ -11,7 +11,7 @@ from pipeline.engine.session import Session
 from pipeline.engine.soak.expected import expect, products_for
 from pipeline.engine.soak.log import Ready, Stop, Turn
 from pipeline.engine.soak.ring import Ring, ring_size
-from pipeline.engine.soak.rounds import Rounds, round_launches
+from pipeline.engine.soak.rounds import Rounds, round_launches, rounds_in_flight
 from pipeline.engine.task import CaseTask, options_for
 from pipeline.errors import BuildFailed, MachineFault, Unsupported
 from pipeline.numerics.case_inputs import timed_inputs
@@ -51,7 +51,7 @@ def set_up(session: Session, task: CaseTask, records: list[Measurement]) -> list
             for each in contenders
             if each.plan.prepare
         )
-        group = max(map(round_launches, contenders))
+        group = rounds_in_flight(device) * max(map(round_launches, contenders))
         size = ring_size(device, problem, settings.soak_memory, group, prepared_bytes)
         signs = all(each.ignores_signs for own in expected for each in own)
         ring = Ring(loaded.buffers, products, *size, signs)

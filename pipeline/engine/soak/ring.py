@@ -32,7 +32,7 @@ def ring_size(
         most = USUAL_CPU_SLOTS
     input_bytes, output_bytes = slot_bytes(problem)
     input_bytes += prepared_bytes
-    while group > 1 and 4 * group * (output_bytes + PRODUCTS * input_bytes) > room_bytes:
+    while group > 1 and 3 * group * (output_bytes + PRODUCTS * input_bytes) > room_bytes:
         group //= 2
     slots = min(most, (room_bytes - group * output_bytes) // input_bytes)
     return max(1, slots // (PRODUCTS * group)) * PRODUCTS * group, group

@@ -2,11 +2,13 @@
 
 import statistics
 import time
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 from pipeline.backends.base import PREPARED_ROLES, Arguments, Launch, ReturningLaunch
-from pipeline.devices.base import Step
+from pipeline.devices.base import Device, Step
 from pipeline.devices.cpu import waited_for_cores_s
 from pipeline.engine.execution.allocation import Allocation
 from pipeline.engine.execution.contender import Contender
@@ -19,8 +21,8 @@ from pipeline.numerics.check import check
 from pipeline.numerics.reference import Reference
 from pipeline.records.soak import WrongLaunch
 
-# A GPU idles while the host reads a round's verdict, so its rounds are long. A CPU's are short, so
-# that some of them escape the machine's other work.
+# A GPU's rounds are long, since each reads the expected output once. A CPU's are short, so that
+# some of them escape the machine's other work.
 ROUND_US = {"cpu": 1000, "gpu": 20_000}
 MOST_ROUND_LAUNCHES = {"cpu": 16, "gpu": 64}
 HOST_PACED_US = 100  # a shorter launch, unless a graph replays it, may have to wait for Python
@@ -35,6 +37,11 @@ def round_launches(contender: Contender) -> int:
     return 1 << int(max(1, min(fitting, MOST_ROUND_LAUNCHES[kind]))).bit_length() - 1
 
 
+def rounds_in_flight(device: Device) -> int:
+    """A GPU runs the next round, into other outputs, while the host reads this one's verdict."""
+    return 1 if device.info.kind == "cpu" else 2
+
+
 class Rounds:
     def __init__(
         self, contender: Contender, ring: Ring, expected: list[Expected], reference: Reference
@@ -43,12 +50,16 @@ class Rounds:
         self._expected, self._reference = expected, reference
         self._on_cpu = ring.device.info.kind == "cpu"
         self._compares = all(each.repeats for each in expected)
-        self._length = min(round_launches(contender), ring.group)
-        self._comparer = comparer_for(ring.device, ring.outputs.size_bytes, ring.group)
+        self._lanes = min(rounds_in_flight(ring.device), ring.group)
+        self._length = min(round_launches(contender), ring.group // self._lanes)
+        self._comparers = [
+            comparer_for(ring.device, ring.outputs.size_bytes, self._length)
+            for _ in range(self._lanes)
+        ]
         self._logs = TileLogs(ring.device, ring.group) if contender.plan.bind_logged else None
         self._prepared_memory: list[Allocation] = []
         self._next, self._examining_s = 0, 0.0
-        self._rounds = [self._round(self._slots(i)) for i in range(ring.slots // self._length)]
+        self._rounds = [self._round(i) for i in range(ring.slots // self._length)]
 
     @property
     def ready(self) -> Ready:
@@ -69,13 +80,8 @@ class Rounds:
         times_us: list[float] = []
         examined: list[WrongLaunch] = []
         mismatches = 0
-        while not times_us or time.monotonic() < began + length_s:
-            slots, enqueue = self._slots(self._next), self._rounds[self._next]
-            self._next = (self._next + 1) % len(self._rounds)
-            with self._contender.attempt("burning in", self._length):
-                enqueue()
-                differing = [slots[position] for position in self._comparer.differing()]
-                times_us.append(self._device.elapsed_us() / self._length)
+        for differing, time_us in self._finished_rounds(began + length_s):
+            times_us.append(time_us)
             mismatches += len(differing)
             for slot in differing:
                 # The first of a turn always is, so that damaged inputs are soon put right.
@@ -83,7 +89,8 @@ class Rounds:
                     examined.append(self._examine(slot, at_s + time.monotonic() - began))
                 self._ring.poison(range(slot, slot + 1))
         if not self._compares and self._examining_s > 0:
-            examined = self._validate(slots[-1], at_s + time.monotonic() - began)
+            last_slot = (self._next * self._length - 1) % self._ring.slots
+            examined = self._validate(last_slot, at_s + time.monotonic() - began)
             mismatches = len(examined)
         taken_s, cpu_s = time.monotonic() - began, time.process_time() - cpu_s
         waited_s = max(0, waited_for_cores_s() - waited_s) if self._on_cpu else 0
@@ -100,24 +107,43 @@ class Rounds:
             examined=examined,
         )
 
+    def _finished_rounds(self, ends_at: float) -> Iterator[tuple[list[int], float]]:
+        """Each one's differing slots, and a launch's time in it. The last begins by `ends_at`."""
+        queued: deque[int] = deque()
+        has_time = True
+        while queued or has_time:
+            with self._contender.attempt("burning in", self._lanes * self._length):
+                while has_time and len(queued) < self._lanes:
+                    self._rounds[self._next]()
+                    self._comparers[self._next % self._lanes].send()
+                    queued.append(self._next)
+                    self._next = (self._next + 1) % len(self._rounds)
+                index = queued.popleft()
+                lane, slots = index % self._lanes, self._slots(index)
+                differing = [slots[position] for position in self._comparers[lane].differing()]
+                time_us = self._device.elapsed_us(2 * lane) / self._length
+            yield differing, time_us
+            has_time = time.monotonic() < ends_at
+
     def _slots(self, index: int) -> range:
         return range(index * self._length, (index + 1) * self._length)
 
-    def _round(self, slots: range) -> Step:
+    def _round(self, index: int) -> Step:
+        slots, lane = self._slots(index), index % self._lanes
         ring, device, contender = self._ring, self._device, self._contender
         expected = self._expected[ring.product(slots.start)]
         with contender.attempt("preparing for the burn-in", len(slots)):
             launches = [self._bind(slot) for slot in slots]
             returning = [each for each in launches if isinstance(each, ReturningLaunch)]
-            steps: list[Step] = [self._logs.clear] if self._logs else []
+            steps: list[Step] = [partial(self._logs.clear, slots)] if self._logs else []
             if first := expected.first_output:
                 source = first.address, ring.outputs.size_bytes
                 steps += [partial(device.copy, ring.output(slot), *source) for slot in slots]
-            steps += [partial(device.mark, 0), *launches, partial(device.mark, 1)]
+            steps += [partial(device.mark, 2 * lane), *launches, partial(device.mark, 2 * lane + 1)]
             steps += [each.collect for each in returning] + [each.discard for each in returning]
             if self._compares:
                 where = ring.output(slots.start), len(slots), expected.on_device.address
-                steps.append(partial(self._comparer.compare, *where))
+                steps.append(partial(self._comparers[lane].compare, *where))
             return device.sequence(steps, "direct" if returning else contender.launching)
 
     def _bind(self, slot: int) -> Launch:
