@@ -13,6 +13,7 @@ import pytest
 TINY = ("hw=cpu", "shape=24x40x56", "backend=numpy")
 MEASURED = (
     "id",
+    "cpu_threads",
     "cpu_wait",
     "measured_at",
     "time_us",

@@ -85,7 +85,24 @@ def test_a_stalled_pool_is_slower_only_if_the_baseline_did_not_stall_with_it(num
     ids=["preempted", "sleeping", "all running", "unbalanced", "stalled"],
 )
 def test_only_a_wait_for_a_core_is_taken_off_a_sample(cpu, waited, threads, share):
-    assert waited_shares([CpuTurn(cpu, waited, threads, 3.0)] * 3) == [share] * 3
+    assert waited_shares([CpuTurn(cpu, waited, threads, 1, 3.0)] * 3) == [share] * 3
+
+
+def test_a_pool_whose_helper_never_got_a_core_is_not_taken_for_one_thread():
+    assert waited_shares([CpuTurn(1.0, 2.0, 1, 2, 3.0)] * 3) == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("quickest", "usual", "verdict"),
+    [(1, 1.5, "unclear"), (1.5, 1.5, "slower"), (1, 3, "slower")],
+    ids=["another core is often slow", "more work", "most launches are far slower"],
+)
+def test_a_pool_is_judged_by_its_quickest_turns(quickest, usual, verdict):
+    (base,) = on_shared_cpu(1)
+    base = replace(base, cpu_threads=2)
+    samples_us = [us * (quickest if i < 5 else usual) for i, us in enumerate(base.samples_us)]
+    new = replace(base, samples_us=samples_us, time_us=float(np.median(samples_us)))
+    assert compare_rows([base], [new], DEFAULTS).changes[0].verdict == verdict
 
 
 @pytest.mark.parametrize(("work", "verdict"), [(1, "unclear"), (1.5, "slower")])

@@ -143,6 +143,7 @@ class Result(Outcome, CaseRow):
     unhindered: list[float] = field(default_factory=list)
     unhindered_pace_us: list[float] = field(default_factory=list)
     rotation_bytes: int | None = None
+    cpu_threads: int | None = None  # that it was seen to use
     cpu_wait: float | None = None  # its threads' time waiting for a core, over its turns' time
     tflops: float | None = None
     gbps: float | None = None

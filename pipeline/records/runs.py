@@ -64,6 +64,7 @@ class Measurement:
     kept_tensors: str | None = None  # the folder with the inputs and outputs that failed
     timing_method: str | None = None
     rotation_bytes: int | None = None
+    cpu_threads: int | None = None
     cpu_wait: float | None = None
     samples_us: list[float] = field(default_factory=list)
     samples_waited: list[float | None] = field(default_factory=list)

@@ -143,6 +143,7 @@ def _speed(
         "time_us": time_us,
         "spread": samples.spread(samples_us),
         "samples_us": samples_us,
+        "cpu_threads": record.cpu_threads,
         "samples_waited": record.samples_waited,
         "samples_pace_us": record.samples_pace_us,
         "unhindered": record.unhindered,

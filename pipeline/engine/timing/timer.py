@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from pipeline.devices.cpu import waited_for_cores_s
+from pipeline.devices.cpu import runnable_threads, waited_for_cores_s
 from pipeline.devices.cpu_usage import CpuMeter, pace_us
 from pipeline.engine.checking.judge import Judge
 from pipeline.engine.execution.batch import Batch, Observation
@@ -18,7 +18,7 @@ from pipeline.engine.execution.disguise import varies_product
 from pipeline.engine.timing.retakes import retake
 from pipeline.engine.timing.slowing import sustained_remarks
 from pipeline.engine.timing.turns import rest_after, settle, short_turn, take_turn
-from pipeline.engine.timing.waiting import CpuTurn, joined, waited_shares
+from pipeline.engine.timing.waiting import CpuTurn, joined, pool_size, waited_shares
 from pipeline.records.results import Reading
 from pipeline.settings import Timing
 
@@ -58,6 +58,7 @@ class Timer:
             each.record.timing_method = self._method(each)
             turns = self._turns[each]
             each.record.cpu_wait = turns.waited_s / turns.taken_s if turns.taken_s else None
+            each.record.cpu_threads = pool_size(turns.on_cpu) if turns.on_cpu else None
             each.record.samples_waited = waited_shares(turns.on_cpu)
             each.record.samples_pace_us = [round(turn.pace_us, 3) for turn in turns.on_cpu]
             if self._timing.mode == "burst":
@@ -178,12 +179,13 @@ class Timer:
             seen = take_turn(contender, batch, rotate)
         turns = self._turns[contender]
         if meter:
+            runnable = runnable_threads()
             turns.taken_s += time.monotonic() - began
             waited_s = max(0, waited_for_cores_s() - waited_s)
             turns.waited_s += waited_s
             timed_us = seen.time_us * batch.timed
             shares = meter.cpu_us / timed_us, 1e6 * waited_s / timed_us
-            turns.on_cpu.append(CpuTurn(*shares, meter.threads, pace_us()))
+            turns.on_cpu.append(CpuTurn(*shares, meter.threads, runnable, pace_us()))
         if reads:
             self._read_state(contender)
         if not seen.changed_a:

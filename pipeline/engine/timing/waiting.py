@@ -1,7 +1,7 @@
 """How much of each sample on a CPU was spent waiting for a core."""
 
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median_low
 
 NEGLIGIBLE = 0.05  # of a sample
 ALL_RUNNING = 0.9  # of its threads' wall time
@@ -13,7 +13,8 @@ class CpuTurn:
 
     cpu: float  # of all threads, so it may exceed 1
     waited: float  # by all threads, anywhere in the turn: no less than the launches waited
-    threads: int
+    threads: int  # that worked
+    runnable: int  # just after it, which includes those that never got a core
     pace_us: float
 
 
@@ -23,6 +24,7 @@ def joined(turns: list[CpuTurn]) -> CpuTurn:
         cpu=fmean(turn.cpu for turn in turns),
         waited=fmean(turn.waited for turn in turns),
         threads=max(turn.threads for turn in turns),
+        runnable=max(turn.runnable for turn in turns),
         pace_us=fmean(turn.pace_us for turn in turns),
     )
 
@@ -35,7 +37,10 @@ def waited_shares(turns: list[CpuTurn]) -> list[float | None]:
 
 def pool_size(turns: list[CpuTurn]) -> int:
     """Not the highest count, which a stray thread of the interpreter's may have raised."""
-    return min(sorted(turn.threads for turn in turns)[-2:], default=1)
+    if not turns:
+        return 1
+    worked = min(sorted(turn.threads for turn in turns)[-2:])
+    return max(worked, median_low(turn.runnable for turn in turns))
 
 
 def is_unhindered(cpu: float, waited: float, threads: int) -> bool:

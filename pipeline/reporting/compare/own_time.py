@@ -17,6 +17,7 @@ TRUSTED_SHARE = 0.7  # of its samples; a pool that is mostly stalled is slow in 
 USUAL_RESPONSE = 0.9  # a kernel's time follows the pace to this power; 0.2 to 1.3 occur
 CLOSEST_PACES = 0.25
 SIGMAS_PER_QUARTILES = 1 / 1.349
+MOST_OF_OTHER_CORES = 0.5  # what slower cores, whose pace is not read, may add to a pool's median
 ERROR_OF_MEDIAN = 1.25  # against that of a mean
 
 
@@ -25,6 +26,7 @@ class OwnShift:
     size: float
     error: float  # its standard error, from the samples
     unmatched_pace: float  # how far apart the closest paces that the two runs met still are
+    of_pool: bool = False  # then `size` is the quickest samples', which `error` does not move
 
 
 def own_level(row: Result) -> float | None:
@@ -52,12 +54,22 @@ def own_shift(base: Result, new: Result, heed_pace: bool) -> OwnShift | None:
     closest = np.abs(paces) <= np.quantile(np.abs(paces), CLOSEST_PACES)
     # Like paces need no model of the kernel, and all the samples together are steadier.
     size = float(np.median(shifts[closest]) + np.median(shifts)) / 2
-    if not waits_are_known(new if size > 0 else base):
-        return None
     low, high = np.quantile(shifts, [0.25, 0.75])
     error = SIGMAS_PER_QUARTILES * (high - low) * math.sqrt((1 / len(before) + 1 / len(after)) / 2)
     unmatched = abs(float(np.median(paces[closest])))
-    return OwnShift(size, ERROR_OF_MEDIAN * error, unmatched)
+    shift = OwnShift(size, ERROR_OF_MEDIAN * error, unmatched)
+    if heed_pace and max(base.cpu_threads or 1, new.cpu_threads or 1) > 1:
+        shift = _of_pool(shift, base, new)
+    return shift if waits_are_known(new if shift.size > 0 else base) else None
+
+
+def _of_pool(usual: OwnShift, base: Result, new: Result) -> OwnShift:
+    """The pace is one core's. The others were likeliest to be as fast in the quickest sample."""
+    pace = math.log(_best_pace_us(new) / _best_pace_us(base))
+    size = math.log(least_own_us(new) / least_own_us(base)) - USUAL_RESPONSE * pace
+    if abs(usual.size) - MOST_OF_OTHER_CORES > abs(size):
+        size = usual.size - math.copysign(MOST_OF_OTHER_CORES, usual.size)
+    return OwnShift(size, usual.error + abs(usual.size - size), abs(pace), of_pool=True)
 
 
 def _is_metered(row: Result) -> bool:
@@ -72,7 +84,11 @@ def waits_are_known(row: Result) -> bool:
 
 def least_own_us(row: Result) -> float:
     """Its quickest time without waits, where those are known."""
-    return math.exp(min(_samples(row)[0]))
+    return min(math.exp(min(_samples(row)[0])), *row.samples_us)
+
+
+def _best_pace_us(row: Result) -> float:
+    return min(row.samples_pace_us + row.unhindered_pace_us)
 
 
 def _is_retaken(row: Result) -> bool:

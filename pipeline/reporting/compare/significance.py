@@ -20,6 +20,7 @@ SUSTAINED_GPU_DRIFT = 0.03  # at the power cap, the clock follows the card's tem
 CPU_DRIFT = 0.3  # beyond what its rivals on the same case moved by
 SHARED_CPU_DRIFT = 1.0  # a virtual machine's neighbours can halve its speed, unseen
 OWN_CPU_DRIFT = 0.22  # what remains without waits and at a like pace
+POOL_DRIFT = 0.32  # the same for the quickest sample of several threads
 UNMATCHED_PACE_COST = 0.2  # kernels differ in how closely they follow the pace
 # How much of a change may be laid on the machine, if the baseline shares it, or if all rivals do.
 MOST_OF_BASELINE, MOST_OF_ALL = 0.1, 0.5
@@ -164,8 +165,9 @@ def _stalled_alike(slower: Result, quicker: Result, baseline: Timed) -> bool:
 def _own_margin(own: OwnShift, rivals: list[Timed], z: float, drift: float | None) -> float:
     if drift is not None:
         return math.hypot(math.log1p(drift), z * own.error)
-    allowance = math.log1p(OWN_CPU_DRIFT) + UNMATCHED_PACE_COST * own.unmatched_pace
-    return math.hypot(allowance, z * own.error) + _crowding(rivals, _sign(own.size))
+    usual, noise = (POOL_DRIFT, 0) if own.of_pool else (OWN_CPU_DRIFT, z * own.error)
+    allowance = math.log1p(usual) + UNMATCHED_PACE_COST * own.unmatched_pace
+    return math.hypot(allowance, noise) + _crowding(rivals, _sign(own.size))
 
 
 def _crowding(rivals: list[Timed], direction: int) -> float:
