@@ -13,6 +13,7 @@ DTYPES = [
     "bf16",
     "fp16",
     "tf32",
+    "w8a8",
     "fp8",
     "fp8_block",
     "fp8_block",
@@ -27,6 +28,8 @@ FAMILIES = {
     "persistent": ("bf16", WAVES, {}, "128x256_cluster2x1 128x176_cluster2x1 128x96_pingpong"),
     "streamed": ("bf16", WAVES, {}, "128x128_cluster1x2_stream"),
     "one wave": ("bf16", ONE_WAVE, BIAS, "128x192_cluster1x1x2 256x112"),
+    "swapped": ("bf16", WAVES, BIAS, "192x200_swapped_cluster1x3 256x88_swapped_cluster2x1_stream"),
+    "swapped, one wave": ("fp8_block", ONE_WAVE, {}, "128x112_swapped_cluster1x1x2 64x40_swapped"),
     "skinny": ("bf16", ONE_WAVE, BIAS, "skinny_112x16_split2 skinny_48x80"),
     "halves that end inside a run": (
         *("fp16", UNALIGNED, BIAS | {"alpha": 0.5, "beta": 2, "batch": 2}),
@@ -87,7 +90,7 @@ def test_every_problem_has_variants_that_fit():
 @pytest.mark.parametrize(
     ("layout", "variant", "reason"),
     [
-        ("nt", "128x128_swapped", "cannot be swapped"),
+        ("nn", "128x128_swapped", "cannot be swapped"),
         ("nt", "128x88", "multiple of 16 columns"),
         ("nt", "128x48_cluster1x1x2", "multiple of 16 columns"),
         ("nn", "128x192", "of 128"),

@@ -55,7 +55,7 @@ class Finisher {
     HOPPER_DEVICE void prefetch(const Place& place) const {
         if constexpr (kBiasFormat != GEMM_ABSENT) {
             const int index =
-                kRowBias ? min(place.row + lane_index() / 16 % kStrips * 64, place.row_end - 1)
+                kRowBias ? clamped_row(place, lane_index() / 16 % kStrips, lane_index() & kRowRun)
                          : clamped_col(place, 0, lane_index() * kColValues);
             prefetch_to_l1(static_cast<uint8_t*>(epilogue_.bias.data) +
                            int64_t(index) * (bits_of(kBiasFormat) / 8));
@@ -68,7 +68,7 @@ class Finisher {
         const View &x_scales = epilogue_.x_line_scales, &y_scales = epilogue_.y_line_scales;
 #pragma unroll
         for (int i = 0; i < kRowValues; ++i) {
-            const int row = clamped_row(i / 2, 2 * i);
+            const int row = row_of(i / 2, 2 * i);
             row_factors_[i] = alpha_;
             if constexpr (kSteps.has_row_scales)
                 row_factors_[i] *= read<GEMM_FP32>(x_scales, x_scales.offset(place.batch, row, 0));
@@ -113,7 +113,7 @@ class Finisher {
                     const int col = clamped_col(place_, first_col, col_of_sum(i));
                     const View& c = epilogue_.c;
                     sum += as_value(epilogue_.beta) *
-                           read<kCFormat>(c, c.offset(place_.batch, clamped_row(strip, i), col));
+                           read<kCFormat>(c, c.offset(place_.batch, row_of(strip, i), col));
                 }
                 if constexpr (kSteps.activation == GEMM_RELU) sum = relu(sum);
                 if constexpr (kSteps.activation == GEMM_GELU) sum = gelu(sum);
@@ -149,11 +149,14 @@ class Finisher {
             return widen(static_cast<const uint16_t*>(view.data)[offset], kFormat);
     }
 
-    HOPPER_DEVICE int clamped_row(int strip, int sum) const {
+    HOPPER_DEVICE int clamped_row(const Place& place, int strip, int row) const {
         if constexpr (kRowRun > 0)
-            return Pairing{kRowRun, place_.row_end}.line_of(2 * place_.row + 64 * strip +
-                                                            row_of_sum(sum));
-        return min(place_.row + 64 * strip + row_of_sum(sum), place_.row_end - 1);
+            return Pairing{kRowRun, place.row_end}.line_of(2 * place.row + 64 * strip + row);
+        return min(place.row + 64 * strip + row, place.row_end - 1);
+    }
+
+    HOPPER_DEVICE int row_of(int strip, int sum) const {
+        return clamped_row(place_, strip, row_of_sum(sum));
     }
 
     HOPPER_DEVICE int clamped_col(const Place& place, int first, int more) const {

@@ -277,7 +277,8 @@ class TiledEstimate {
     }
     double slabs() const {
         return form_.strips() *
-               (form_.written_cols() / 64.0 + ceil_div(form_.written_cols(), kSlabCols)) / 2;
+               (form_.written_cols() / 64.0 + ceil_div(form_.written_cols(), kSlabCols)) / 2 /
+               form_.sums_per_row();
     }
 
     double between_tiles_us() const {

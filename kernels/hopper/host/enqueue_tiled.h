@@ -11,7 +11,7 @@ Schedule schedule_of(const Gemm& gemm, const Variant& variant, const Waves& wave
     for (int across = 0; across < variant.cluster_cols; ++across)
         plan.x_sharers |= 1 << across * variant.cluster_rows;
     plan.clusters = waves.clusters;
-    plan.rows = gemm.x.lines;
+    plan.rows = gemm.epilogue.rows;
     plan.units = waves.units, plan.units_across = waves.units_across;
     plan.whole_units = waves.whole_units;
     plan.streamers = Divisor(std::max(waves.streamers, 1));
@@ -57,7 +57,7 @@ void map_output(TiledParams& params, const Gemm& gemm, const TiledForm& form, La
                       16, 2 * widths[i])
                 : launcher.map_of(
                       d.data, {2 * rows, cols, gemm.batch, 2 * d.col_stride, 2 * d.batch_stride},
-                      widths[i]);
+                      widths[i], kBlockBytes / form.sums_per_row());
 }
 
 void enqueue_tiled(Gemm gemm, const Variant& variant, const Device& device, Records records,
@@ -81,9 +81,9 @@ void enqueue_tiled(Gemm gemm, const Variant& variant, const Device& device, Reco
     params.k_blocks = gemm.x.k_blocks();
     params.schedule = schedule_of(gemm, variant, waves);
     params.sources[0] = launcher.source_of(
-        gemm.x, {variant.rows, variant.cluster_cols, !gemm.groups}, params.maps[0]);
+        gemm.x, {variant.rows, variant.cluster_cols, !gemm.groups, form.x_run}, params.maps[0]);
     params.sources[1] = launcher.source_of(
-        gemm.y, {variant.cols, variant.cluster_rows, true, form.run}, params.maps[1]);
+        gemm.y, {variant.cols, variant.cluster_rows, true, form.y_run}, params.maps[1]);
     params.x_scales = gemm.x.fp32_scale_words(), params.y_scales = gemm.y.fp32_scale_words();
     params.epilogue = gemm.epilogue;
     params.timeline = records.timeline, params.tile_log = records.tiles;

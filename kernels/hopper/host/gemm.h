@@ -294,8 +294,8 @@ Gemm Gemm::transposed() const {
     return other;
 }
 
-// Tiles take groups along X, and SwiGLU's pairs along Y. They are fastest if Y's block scales span
-// many lines, and otherwise if D's rows are contiguous.
+// Tiles take groups along X, and SwiGLU's pairs best along Y. They are fastest if Y's block scales
+// span many lines, and otherwise if D's rows are contiguous.
 Gemm oriented_for_tiles(const Gemm& gemm) {
     if (gemm.groups || gemm.y.paired) return gemm;
     if (gemm.block_scaled() && gemm.x.scale_lines != gemm.y.scale_lines)

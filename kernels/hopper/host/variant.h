@@ -197,16 +197,17 @@ Store store_of(const Gemm& gemm, int written_cols) {
     const View& d = gemm.epilogue.d;
     const bool whole_slabs = written_cols % kSlabCols == 0;
     if (bits_of(d.format) == 32 || (gemm.groups && !whole_slabs)) return kFromRegisters;
-    if (d.col_stride == 1 && (d.row_stride | d.batch_stride | gemm.epilogue.cols) % 8 == 0)
+    const bool stages_rows = d.col_stride == 1 && !gemm.x.paired;
+    if (stages_rows && (d.row_stride | d.batch_stride | gemm.epilogue.cols) % 8 == 0)
         return kRowsByTma;
     if (d.row_stride == 1 && (d.col_stride | d.batch_stride | gemm.epilogue.rows) % 8 == 0 &&
         !gemm.groups)
         return kColsByTma;
-    return d.col_stride == 1 && whole_slabs ? kRowsInSectors : kFromRegisters;
+    return stages_rows && whole_slabs ? kRowsInSectors : kFromRegisters;
 }
 
 // Short runs suit every width. Long ones are whole boxes, and keep block scales few.
-int run_of(const Gemm& gemm, const Variant& variant) {
+int y_run_of(const Gemm& gemm, const Variant& variant) {
     const Operand& y = gemm.y;
     if (!y.paired) return 0;
     const bool shares_scales = gemm.block_scaled() && y.scale_lines > 1 &&
@@ -225,9 +226,9 @@ TiledForm tiled_form_of(const Gemm& gemm, const Variant& variant, const Waves& w
         waves.clusters == waves.units && !form.streams && !form.grouped && !form.pingpong;
     form.mode = form.other_mode = gemm.mode();
     form.promotes = promotes;
-    form.run = run_of(gemm, variant);
+    form.x_run = gemm.x.paired ? kShortRun : 0, form.y_run = y_run_of(gemm, variant);
     if (gemm.block_scaled()) {
-        const int neighbours = gemm.y.ends_inside_run() ? 1 : form.run ? form.run : kSlabCols;
+        const int neighbours = gemm.y.ends_inside_run() ? 1 : form.y_run ? form.y_run : kSlabCols;
         form.scale_cols = std::gcd(gemm.y.scale_lines, std::gcd(variant.cols, neighbours));
     }
     form.store = store_of(gemm, form.written_cols());
@@ -242,8 +243,9 @@ const char* why_tile_unfit(const Gemm& gemm, const Variant& variant) {
     if ((gemm.x.elements.format == GEMM_INT8 || can_fold(gemm)) && cols % 16)
         return "int8 is multiplied in widths that are multiples of 16";
     if (gemm.groups && variant.swapped) return "groups cannot be swapped";
-    if (gemm.x.paired) return "SwiGLU cannot be swapped";
-    if (gemm.y.paired && cols % (2 * run_of(gemm, variant) * variant.cluster_depth))
+    if (gemm.x.paired && (gemm.x.stays_k_outermost() || gemm.microscaled()))
+        return "SwiGLU cannot be swapped for microscaled formats, or a 16-bit B with K outermost";
+    if (gemm.y.paired && cols % (2 * y_run_of(gemm, variant) * variant.cluster_depth))
         return "with SwiGLU each block of a tile takes a multiple of 16 columns, or of 128 where a "
                "16-bit B has K outermost";
     if (variant.may_fold_to_fp8 && !can_fold(gemm)) return "only MXFP4 folds into fp8";

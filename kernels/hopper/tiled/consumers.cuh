@@ -28,13 +28,14 @@ HOPPER_DEVICE Stages stages_of(int warp) {
 
 template <typename Layout>
 HOPPER_DEVICE Place place_of(const Tile& tile, int part, int warp) {
-    return {tile.row + first_row_of<Layout>(warp) + warp % 4 * 16,
+    constexpr int kSumsPerRow = Layout::kSumsPerRow;
+    return {tile.row + first_row_of<Layout>(warp) / kSumsPerRow + warp % 4 * (16 / kSumsPerRow),
             tile.col + part * Layout::kWrittenCols, tile.row_end, tile.batch, tile.y_batch};
 }
 
 template <typename Layout>
 HOPPER_DEVICE bool lies_outside(const TiledParams& params, const Tile& tile, int warp) {
-    return tile.row + first_row_of<Layout>(warp) >= tile.row_end ||
+    return tile.row + first_row_of<Layout>(warp) / Layout::kSumsPerRow >= tile.row_end ||
            tile.col >= params.epilogue.cols;
 }
 
@@ -44,7 +45,8 @@ template <typename Layout>
 HOPPER_DEVICE Stagger stagger_for(const Tile& tile, bool is_last_tile, int warp) {
     if (Layout::kGroups != 2 || Layout::kPingpong || Layout::kStages < 4) return {};
     const int k_blocks = tile.k_end - tile.k_begin;
-    if (k_blocks <= Layout::kStages || tile.row + Layout::kRows / 2 >= tile.row_end) return {};
+    if (k_blocks <= Layout::kStages || tile.row + Layout::kResultRows / 2 >= tile.row_end)
+        return {};
     return warp < 4 ? Stagger{true} : Stagger{false, k_blocks - (is_last_tile ? 3 : 2)};
 }
 

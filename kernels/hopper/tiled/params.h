@@ -30,7 +30,7 @@ struct TiledForm {
     int scale_cols;  // that share one of Y's block scales in a stage; 0 without block scales
     int store;
     EpilogueForm epilogue;
-    int run;  // in which Y's lines are dealt (see Pairing); 0 without SwiGLU
+    int x_run, y_run;  // in which SwiGLU's B is dealt (see Pairing); otherwise 0
 
     // Of consumers. Each takes one or two strips, which are 64 rows.
     HOPPER_BOTH constexpr int groups() const { return pingpong || rows == 256 ? 2 : rows / 64; }
@@ -49,9 +49,10 @@ struct TiledForm {
     }
 
     // A block finishes `summed_cols` columns of the sums, which make `written_cols` of D.
-    HOPPER_BOTH constexpr int sums_per_result() const { return run ? 2 : 1; }
+    HOPPER_BOTH constexpr int sums_per_col() const { return y_run ? 2 : 1; }
+    HOPPER_BOTH constexpr int sums_per_row() const { return x_run ? 2 : 1; }
     HOPPER_BOTH constexpr int summed_cols() const { return cols / depth; }
-    HOPPER_BOTH constexpr int written_cols() const { return summed_cols() / sums_per_result(); }
+    HOPPER_BOTH constexpr int written_cols() const { return summed_cols() / sums_per_col(); }
     HOPPER_BOTH constexpr int slabs() const {
         return strips() * ceil_div(written_cols(), kSlabCols);
     }
@@ -67,7 +68,8 @@ struct TiledForm {
         if (one_tile || pingpong || store == kFromRegisters || writes_running()) return 0;
         const int kept = 8 + (epilogue.reads_tensors() || store == kRowsInSectors ? 8 : 0) +
                          (routed || epilogue.c_format ? 8 : 0);
-        return most(0, least(slabs(), (spare_registers() - kept) / (kSlabCols / 4)));
+        const int slab_registers = kSlabCols / 4 / sums_per_row();
+        return most(0, least(slabs(), (spare_registers() - kept) / slab_registers));
     }
 
     // An operand with K outermost is loaded 64 lines at a time.
@@ -158,8 +160,10 @@ struct TiledLayout {
     static constexpr int kGroups = kForm.groups(), kStrips = kForm.strips();
     static constexpr int kWarps = 4 * kGroups, kThreads = kForm.threads();
     static constexpr int kLoadedCols = kForm.loaded_cols(), kWrittenCols = kForm.written_cols();
-    static constexpr int kRun = kForm.run, kSumsPerResult = kForm.sums_per_result();
-    static constexpr int kSummedCols = kForm.summed_cols(), kResultCols = kCols / kSumsPerResult;
+    static constexpr int kXRun = kForm.x_run, kYRun = kForm.y_run;
+    static constexpr int kSumsPerRow = kForm.sums_per_row(), kSumsPerCol = kForm.sums_per_col();
+    static constexpr int kResultRows = kRows / kSumsPerRow, kResultCols = kCols / kSumsPerCol;
+    static constexpr int kSummedCols = kForm.summed_cols();
     static constexpr int kStages = kForm.stages(), kBuffers = kForm.buffers();
     static constexpr int kStageBytes = kForm.stage_bytes(), kScaleBytes = kForm.scale_bytes();
 

@@ -23,7 +23,8 @@ HOPPER_DEVICE BlockRange blocks_of(const Tile& tile, bool backwards) {
 
 template <typename Layout>
 HOPPER_DEVICE Pairing pairing_of(const TiledParams& params, bool is_y) {
-    return {Layout::kRun, is_y ? params.epilogue.cols : 0};
+    if constexpr (Layout::kXRun > 0) return {Layout::kXRun, is_y ? 0 : params.epilogue.rows};
+    return {Layout::kYRun, is_y ? params.epilogue.cols : 0};
 }
 
 // A producer's walk. `load` calls its last argument when it is about to touch the ring.
@@ -58,7 +59,8 @@ HOPPER_DEVICE void produce_tiles(const TiledParams& params, int k_blocks, Ring& 
     stream.pairing = pairing_of<Layout>(params, is_y);
     for_each_tile(scheduler, ring, [&](const Tile& tile, BlockRange blocks, auto start) {
         stream.load(ring, is_y ? tile.y_batch : tile.batch,
-                    is_y ? tile.col * Layout::kSumsPerResult : tile.row, blocks, timeline, start);
+                    is_y ? tile.col * Layout::kSumsPerCol : tile.row * Layout::kSumsPerRow, blocks,
+                    timeline, start);
     });
     timeline.begin(kWaitingForSpace);
 }
@@ -69,9 +71,10 @@ HOPPER_DEVICE void produce_scales(const TiledParams& params, int k_blocks, Ring 
     constexpr int kYScales = Layout::kCols / kScaleCols;
     Scheduler<Layout> scheduler(params, k_blocks);
     for_each_tile(scheduler, ring, [&](const Tile& tile, BlockRange blocks, auto start) {
-        ScaleStream<kRows> x(params.x_scales, tile.batch, tile.row, blocks);
+        ScaleStream<kRows> x(params.x_scales, tile.batch, tile.row * Layout::kSumsPerRow, blocks,
+                             kRows, pairing_of<Layout>(params, false));
         ScaleStream<kYScales, 1, kScaleCols> y(params.y_scales, tile.y_batch,
-                                               tile.col * Layout::kSumsPerResult, blocks, kYScales,
+                                               tile.col * Layout::kSumsPerCol, blocks, kYScales,
                                                pairing_of<Layout>(params, true));
         start();
         load_scales(ring, shared_base() + Layout::kScales, Layout::kScaleBytes, blocks.count,
@@ -85,7 +88,7 @@ HOPPER_DEVICE void log_tiles(const TiledParams& params, int k_blocks) {
     wait_for_previous_kernel();
     Scheduler<Layout> scheduler(params, k_blocks);
     for (Tile tile; lane_index() == 0 && scheduler.next(tile);) {
-        const int rows = min(Layout::kRows, tile.row_end - tile.row);
+        const int rows = min(Layout::kResultRows, tile.row_end - tile.row);
         if (rows > 0 && tile.col < params.epilogue.cols)
             params.tile_log.add(tile.batch, tile.row, tile.col, rows, Layout::kResultCols);
         if (Layout::kOneTile) break;

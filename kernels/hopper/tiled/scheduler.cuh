@@ -105,7 +105,7 @@ class Scheduler {
         const int down =
             band * height.value + unit - across * (is_last ? last_height.value : height.value);
         if (band % 2) across = plan_.units_across - 1 - across;  // turn back over cached columns
-        tile.row = (down * plan_.cluster_rows.value + seat.down) * Layout::kRows;
+        tile.row = (down * plan_.cluster_rows.value + seat.down) * Layout::kResultRows;
         tile.col = (across * plan_.cluster_cols + seat.across) * Layout::kResultCols;
         tile.row_end = plan_.rows;
     }

@@ -4,6 +4,7 @@
 // plain stores. As many slabs as there are registers for are packed and left pending, so that the
 // next tile's multiplies start at once; behind those, one slab leaves in each k-block. Warps wait
 // for each other only where D is contiguous along X, and a line of a slab needs all four.
+// A swapped SwiGLU leaves a warp only its upper eight rows, so its slabs are half as tall.
 #pragma once
 
 #include "../device/finisher.cuh"
@@ -14,16 +15,17 @@ namespace hopper {
 template <typename Layout>
 class TileWriter {
     static constexpr int kCols = Layout::kWrittenCols, kStrips = Layout::kStrips;
-    static constexpr int kSummedCols = Layout::kSummedCols, kSumsPerResult = Layout::kSumsPerResult;
+    static constexpr int kSummedCols = Layout::kSummedCols, kSumsPerCol = Layout::kSumsPerCol;
+    static constexpr int kHalves = 2 / Layout::kSumsPerRow;  // of eight rows, that a warp writes
     static constexpr int kStore = Layout::kForm.store, kFormat = Layout::kForm.epilogue.d_format;
-    static constexpr int kBuffers = Layout::kBuffers, kSlabPairs = kSlabCols / 4;
+    static constexpr int kBuffers = Layout::kBuffers, kSlabPairs = kHalves * kSlabCols / 8;
     static constexpr int kAcross = ceil_div(kCols, kSlabCols), kSlabs = kStrips * kAcross;
     static constexpr int kLastCols = kCols - (kAcross - 1) * kSlabCols;
     static constexpr int kDeferred = Layout::kForm.deferred_slabs(), kAtOnce = kSlabs - kDeferred;
     static constexpr bool kTransposes = kStore == kColsByTma, kInSectors = kStore == kRowsInSectors;
     // TMA clips at the matrix's edges, but knows nothing of groups.
     static constexpr bool kAllByTma = kStore <= kColsByTma && !Layout::kGrouped;
-    using TileFinisher = Finisher<Layout, kSummedCols, kStrips, 0, Layout::kRun>;
+    using TileFinisher = Finisher<Layout, kSummedCols, kStrips, Layout::kXRun, Layout::kYRun>;
 
   public:
     using Value = typename TileFinisher::Value;
@@ -123,25 +125,28 @@ class TileWriter {
     static HOPPER_DEVICE int width_of(int slab) {
         return slab % kAcross == kAcross - 1 ? kLastCols : kSlabCols;
     }
-    HOPPER_DEVICE int row_of(int slab) const { return place_.row + uint32_t(slab) / kAcross * 64; }
+    HOPPER_DEVICE int row_of(int slab) const {
+        return place_.row + uint32_t(slab) / kAcross * (32 * kHalves);
+    }
     HOPPER_DEVICE int col_of(int slab) const {
         return place_.col + uint32_t(slab) % kAcross * kSlabCols;
     }
 
     HOPPER_DEVICE Value* finished(Value* sums, int slab) const {
-        constexpr int kSlabSums = kSlabCols * kSumsPerResult;  // in a row
+        constexpr int kSlabSums = kSlabCols * kSumsPerCol;  // in a row
         const int strip = slab / kAcross, first_col = slab % kAcross * kSlabSums;
         Value* values = sums + (strip * kSummedCols + first_col) / 2;
-        finisher_.template apply<kSlabSums>(values, strip, first_col,
-                                            width_of(slab) * kSumsPerResult);
+        finisher_.template apply<kSlabSums>(values, strip, first_col, width_of(slab) * kSumsPerCol);
         return values;
     }
 
     static HOPPER_DEVICE void pack_slab(uint32_t (&pairs)[kSlabPairs], const Value* values,
                                         int slab) {
 #pragma unroll
-        for (int i = 0; i < kSlabPairs; ++i)
-            if (i < width_of(slab) / 4) pairs[i] = pack<kFormat>(values[2 * i], values[2 * i + 1]);
+        for (int i = 0; i < kSlabPairs; ++i) {
+            const Value* pair = values + 4 / kHalves * i;
+            if (i < kHalves * width_of(slab) / 8) pairs[i] = pack<kFormat>(pair[0], pair[1]);
+        }
     }
 
     // 32-bit results fill whole 32-byte sectors whichever way D lies, so they need no staging.
@@ -151,7 +156,7 @@ class TileWriter {
         const bool in_pairs = bits_of(kFormat) == 32 && d.col_stride == 1 &&
                               (d.row_stride | d.batch_stride | params_.epilogue.cols) % 2 == 0;
 #pragma unroll
-        for (int half = 0; half < 2; ++half) {
+        for (int half = 0; half < kHalves; ++half) {
             const int row = row_of(slab) + row_of_sum(2 * half);
             const int limit = row < place_.row_end ? cols_left : 0;
             const int64_t first = d.offset(place_.batch, row, col);
@@ -214,6 +219,7 @@ class TileWriter {
 
     // Lines of 128 bytes are swizzled, and the shorter ones of a narrow slab lie end to end.
     HOPPER_DEVICE void fill_buffer(const uint32_t* pairs, int slab) {
+        if constexpr (kHalves == 1) return fill_short_lines(pairs, width_of(slab));
         const int lane = lane_index(), width = width_of(slab);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
@@ -225,6 +231,18 @@ class TileWriter {
                 : width == kSlabCols ? (buffer() + swizzled(lane % 16, lane / 16)) ^ i * 32
                                      : buffer() + lane % 16 * width * 2 + lane / 16 * 16 + i * 32;
             store_matrices<kTransposes>(to, pairs + 4 * i, 16 * i + 8 == width);
+        }
+    }
+
+    // Transposed, into lines of 64 bytes that lie end to end.
+    HOPPER_DEVICE void fill_short_lines(const uint32_t* pairs, int width) {
+#pragma unroll
+        for (int col = 0; col < kSlabCols; col += 32) {
+            if (col >= width) continue;
+            uint32_t four[4];
+#pragma unroll
+            for (int i = 0; i < 4; ++i) four[i] = col + 8 * i < width ? pairs[col / 8 + i] : 0;
+            store_matrices<true>(buffer() + (col + lane_index()) * 64 + warp_ % 4 * 16, four, false);
         }
     }
 
