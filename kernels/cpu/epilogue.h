@@ -38,7 +38,7 @@ TARGET static void apply_swiglu(const matrix* gates, int64_t offset, int64_t cou
     EACH(i, count) values[i] *= held[i];
 }
 
-/* As `exponential` does it, in a third of the time. Far out it gives zero and no slow subnormals. */
+/* By the method of `exponential`. Far out it gives zero, and no slow subnormals. */
 INLINE float silu_fp32(float gate) {
     const float LOG2_E = 0x1.715476p0f, LN_2_HIGH = 0x1.62e4p-1f, LN_2_LOW = 0x1.7f7d1cp-20f;
     const float ROUNDER = 0x1.8p23f + 127, FAR = 80;

@@ -278,7 +278,8 @@ static void widen_bands(void* context, int thread) {
 static void finish_columns(const weights_kernel* kernel, const epilogue* output, bool by_rows,
                            const band* of, int64_t col, int64_t cols, const float* sums) {
     for (int64_t row = 0; by_rows && row < of->rows; ++row)
-        kernel->instructions->finish(output, of->row + row, col, cols, sums + row * kernel->columns);
+        kernel->instructions->finish(output, of->row + row, col, cols,
+                                     sums + row * kernel->columns);
     for (int64_t i = 0; !by_rows && i < cols; ++i) {
         float column[BAND_ROWS];
         for (int64_t row = 0; row < of->rows; ++row) column[row] = sums[row * kernel->columns + i];
@@ -286,7 +287,7 @@ static void finish_columns(const weights_kernel* kernel, const epilogue* output,
     }
 }
 
-/* The span of `output` that starts at `first`, from the columns of B that lie `shift` further on. */
+/* The span of `output` that starts at `first`, from B's columns `shift` further on. */
 static void multiply_span(const job* run, const band* of, const epilogue* output, int64_t first,
                           int64_t shift) {
     const weights_plan* plan = run->plan;

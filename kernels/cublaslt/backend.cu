@@ -22,7 +22,7 @@ std::unique_ptr<SwigluPass> pass_for(const gemm_problem& problem) {
     return problem.activation == GEMM_SWIGLU ? std::make_unique<SwigluPass>(problem) : nullptr;
 }
 
-/* Its workspace holds the staged scales, then the sums that a pass reads, then the library's own. */
+/* Its workspace holds the staged scales, the sums that a pass reads, and the library's own. */
 struct Plan {
     explicit Plan(const gemm_problem& whole)
         : pass(pass_for(whole)),

@@ -68,8 +68,8 @@ struct View {
     }
 };
 
-// SwiGLU multiplies line j of B, a gate, by line j + `half`. So that one lane gets both sums, a tile
-// *deals* B's lines: a run of gates, the same run of the second half, and so on.
+// SwiGLU multiplies line j of B, a gate, by line j + `half`. So that one lane gets both sums, a
+// tile *deals* B's lines: a run of gates, the same run of the second half, and so on.
 struct Pairing {
     int run = 0, half = 0;  // either is 0 for lines that keep their order
 

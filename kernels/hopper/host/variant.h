@@ -116,7 +116,8 @@ const char* why_unfit_for_skinny(const Gemm& gemm, const Variant& variant, const
     if (gemm.microscaled() && !(decodable && is_one_of(cols, {16, 32, 64})))
         return "skinny tiles decode e2m1 and MX e4m3, and are then 16, 32 or 64 wide";
     if (x.paired && (rows % (2 * kShortRun) || x.stays_k_outermost()))
-        return "with SwiGLU a skinny tile has a multiple of 16 rows, and no 16-bit B with K outermost";
+        return "with SwiGLU a skinny tile has a multiple of 16 rows, and no 16-bit B with K "
+               "outermost";
     if (x.stays_k_outermost() && rows % 64)
         return "an operand with K outermost is read 64 lines at a time";
     // A team has at most 8 warps.

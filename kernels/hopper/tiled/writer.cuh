@@ -242,7 +242,8 @@ class TileWriter {
             uint32_t four[4];
 #pragma unroll
             for (int i = 0; i < 4; ++i) four[i] = col + 8 * i < width ? pairs[col / 8 + i] : 0;
-            store_matrices<true>(buffer() + (col + lane_index()) * 64 + warp_ % 4 * 16, four, false);
+            const uint32_t to = buffer() + (col + lane_index()) * 64 + warp_ % 4 * 16;
+            store_matrices<true>(to, four, false);
         }
     }
 
