@@ -20,7 +20,7 @@ struct RouteChoice {
 };
 
 constexpr int kSurveyThreads = 512, kMostSurveyBlocks = 512;
-constexpr int kConvertThreads = 256, kConvertBlocksPerSm = 5;
+constexpr int kConvertThreads = 256, kConvertBlocksPerSm = 4;
 constexpr int kBlocksInFlight = 2, kOctetsInFlight = 4;  // for each thread that converts them
 
 // A folded code holds its value times 2^(top_shift - distance).
