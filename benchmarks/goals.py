@@ -43,6 +43,19 @@ def _beside(*others: str) -> tuple[str, ...]:
 
 
 GATE_AND_UP = [f"{tokens}x28672x4096" for tokens in (1, 16, 256, 2048)]  # Llama-3-8B's
+LLAMA_LAYERS = ("4096x4096", "28672x4096", "4096x14336", "6144x4096")
+W4A16_TARGETS = {1: 2.75, 16: 2.5, 64: 1.9, 128: 1.5, 256: 1.1, 1024: 1.0, 4096: 1.0}  # by tokens
+WEIGHT_TARGETS = {
+    "w4a16": W4A16_TARGETS,
+    **{
+        dtype: {m: round(0.93 * W4A16_TARGETS[m], 2) for m in (16, 256)}
+        for dtype in ("w4a16_zp", "mxfp4_a16", "nvfp4_a16")
+    },
+    **{dtype: {16: 1.7} for dtype in ("w8a16", "fp8_a16", "w8a8")},
+}
+QUANTISED = (*_beside("serial", "humming"), "init=outliers")
+# gpt-oss-20b's 32 experts, of which each of 64 tokens takes four.
+ROUTED_TOKENS = [8 + (7 * expert % 16 - 8) + expert % 2 for expert in range(32)]
 TWINS = ("hw=h100", "shape=4096:8192", "+backend@backend.twin=cublaslt")
 CPU = ("hw=cpu", "backend=native", "timing.budget_s=5")
 
@@ -76,6 +89,18 @@ GPU_SWEEPS = {
     "mx_large": (*FIRST, "init=outliers", "dtype=mxfp4", "shape=8192x8192x8192"),
     "grouped": ("-m", *HOPPER, "dtype=bf16,fp8_block", "shape=1x4096x7168", f"groups={EXPERTS}"),
     "swiglu": (*FIRST, "epilogue=swiglu", f"shape=[{','.join(GATE_AND_UP)}]"),
+    **{
+        dtype: (
+            *(*QUANTISED, f"dtype={dtype}"),
+            f"shape=[{','.join(f'{m}x{layer}' for m in targets for layer in LLAMA_LAYERS)}]",
+        )
+        for dtype, targets in WEIGHT_TARGETS.items()
+    },
+    **{
+        f"w4a16_{name}": (*QUANTISED, DRAW, "dtype=w4a16", f"shape=models_{name}")
+        for name in CLASSES
+    },
+    "experts": (*QUANTISED, "dtype=mxfp4_a16", "shape=1x2880x2880", f"groups={ROUTED_TOKENS}"),
     "timer": (
         *(*TWINS, "backend=[twin,first]", "+backend@backend.first=cublaslt"),
         "backend.first.search=first",
@@ -92,6 +117,7 @@ PARTS = {
     "models": [*CLASSES, "training"],
     "formats": [*(f"fp8_{name}" for name in CLASSES), "tf32", "int8"],
     "suites": ["bf16", "ragged", "fp8", "gpt2", "mx", "mx_normal", "mx_large", "grouped", "swiglu"],
+    "weights": [*WEIGHT_TARGETS, *(f"w4a16_{name}" for name in CLASSES), "experts"],
     "checks": ["timer", "timer_sustained", "classic", "numba_cuda"],
     "cpu": ["cpu_fp32", "cpu_bf16", "cpu_int8"],
 }
@@ -134,6 +160,15 @@ def _shapes(
         and dtype in (None, row.dtype)
         and (m is None or row.m in m)
     )
+
+
+def _with_humming(
+    label: str, sweep: str, covers: Callable[[Result], bool], target: float | None
+) -> list[Goal]:
+    return [
+        Goal(label, sweep, covers, target),
+        Goal("the same, over Humming", sweep, covers, None, over="humming"),
+    ]
 
 
 def _named(ending: str) -> Callable[[Result], bool]:
@@ -206,6 +241,18 @@ GOALS = [
     Goal("`nvfp4` 16×28672×4096", "mx", _shapes(DECODE, dtype="nvfp4"), None),
     Goal("32 experts, bf16", "grouped", _shapes(dtype="bf16"), 1),
     Goal("32 experts, `fp8_block`", "grouped", _shapes(dtype="fp8_block"), 1),
+    *(
+        goal
+        for dtype, targets in WEIGHT_TARGETS.items()
+        for m, target in targets.items()
+        for goal in _with_humming(f"`{dtype}`, M = {m}", dtype, _shapes(m=range(m, m + 1)), target)
+    ),
+    *(
+        goal
+        for name, tokens in CLASSES.items()
+        for goal in _with_humming(f"`w4a16`, {tokens} tokens", f"w4a16_{name}", _shapes(), None)
+    ),
+    *_with_humming("32 experts, `mxfp4_a16`", "experts", _shapes(), None),
     Goal("cuBLASLt against itself", "timer", _shapes(), None, "twin"),
     Goal(
         "`numba_cuda`, large",

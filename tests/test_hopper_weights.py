@@ -41,7 +41,7 @@ def test_extreme_shapes_have_a_variant(dtype, shape):
         ("packed_100x16", "64, 128, 192 or 256 rows"),
         ("packed_128x72", "steps of 16"),
         ("packed_256x256", "registers"),
-        ("packed_64x16_split2", "so many ways"),
+        ("packed_64x16_split3", "so many ways"),
         ("packed_64x16_stream", "128 rows or more"),
     ],
 )

@@ -24,7 +24,7 @@ BOTH_LOOPS = "packed_64x8 packed_128x24"
 EXPERTS = {"groups": (5, 0, 130, 1, *[0] * 30, 64, 100, 0)}
 WHOLE_EPILOGUE = {"epilogue": "bias_gelu", "alpha": 0.5, "beta": 2}
 SCHEDULES = {
-    "within a block": ("w4a16", (5, 200, 1408), {}, "packed_64x8 packed_64x16"),
+    "within a block": ("w4a16", (5, 200, 1408), {}, "packed_64x8 packed_64x40"),
     "within a cluster": (
         *("w4a16", (70, 520, 1408), {"epilogue": "bias"}),
         "packed_128x80_split3 packed_256x24_split2",
@@ -33,7 +33,7 @@ SCHEDULES = {
         *("w4a16", (300, 1000, 1024), {}),
         "packed_128x160_stream packed_256x64_stream",
     ),
-    "many tiles": ("w4a16", (1100, 2312, 256), {}, "packed_192x48 packed_128x256"),
+    "many tiles": ("w4a16", (1100, 2312, 256), {}, "packed_192x80 packed_128x256"),
     "unaligned": (
         *("w4a16_zp", (77, 333, 1001), {"layout": "tn", "out_layout": "t", "batch": 3}),
         "packed_64x48_split3",
@@ -43,6 +43,7 @@ SCHEDULES = {
         *("nvfp4_a16", (20, 330, 384), {"epilogue": "bias_swiglu"}),
         "packed_128x24 packed_64x24",
     ),
+    "gated, streamed": ("w4a16", (300, 1040, 512), {"epilogue": "swiglu"}, "packed_256x128_stream"),
     "experts": (
         *("mxfp4_a16", (300, 520, 384), EXPERTS),
         "packed_128x32_stream packed_256x16",

@@ -32,6 +32,7 @@ struct WeightsGemm {
     static constexpr int kTokens = kForm.tokens, kOctets = kTokens / 8;
     static constexpr int kChunkBytes = kForm.packing.chunk_bytes();
     static constexpr int kTokenBytes = kForm.token_bytes(), kStripBytes = kForm.strip_bytes();
+    static constexpr int kStripColumns = kStripRows / (kForm.packing.is_gated ? 2 : 1);  // of D
     static constexpr int kDivision = kForm.division;
     static constexpr bool kGrouped = kForm.grouped, kHasTeam = kForm.has_team();
     static constexpr bool kByWarps = kForm.by_warps, kMovesRegisters = kForm.moves_registers();
@@ -98,9 +99,9 @@ struct WeightsGemm {
             ring.advance();
         }
         if (params.tile_log.is_kept() && elect_one())
-            params.tile_log.add(tile.batch, tile.token, tile.strip * kStripRows,
+            params.tile_log.add(tile.batch, tile.token, tile.strip * kStripColumns,
                                 min(kTokens, tile.token_end - tile.token),
-                                kTileStrips * kStripRows);
+                                kTileStrips * kStripColumns);
         __syncwarp();
     }
 
@@ -174,7 +175,7 @@ struct WeightsGemm {
 
     static HOPPER_DEVICE void run(const Params& params) {
         const int warp = warp_index();
-        const Ring ring{shared_base() + params.barriers_offset, params.stages, 1};
+        const Ring ring{shared_base() + kRingRoom, params.stages, 1};
         if (warp >= kWarps) {
             if constexpr (kMovesRegisters) shrink_registers<kGroups == 2 ? 40 : 32>();
             produce(params, ring, warp - kWarps);

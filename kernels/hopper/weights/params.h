@@ -9,6 +9,11 @@ constexpr int kBoxDepth = 64;  // of 16-bit activations in one swizzled line
 constexpr int kGatheredTokens = 32;
 constexpr int kQuadBytes = 32 * 16;  // four sums from each lane of a warp: 16 rows by 8 tokens
 
+// Shared memory holds the ring, or the inboxes that take its place, and then two barriers for each
+// stage and one for each warp's inbox.
+constexpr int kMostWeightsStages = 8;
+constexpr int kRingRoom = kSharedBytes - (2 * kMostWeightsStages + 16) * kBarrierBytes;
+
 // Who holds the sums of one tile.
 enum Division {
     kWhole,     // one warpgroup for each part of it; a block takes tile after tile
@@ -41,7 +46,7 @@ struct WeightsForm {
 
     // Where the sums need them, a whole warpgroup of producers gives up its registers.
     HOPPER_BOTH constexpr bool moves_registers() const {
-        return 4 * quads() > (groups() == 2 ? 80 : groups() == 3 ? 48 : 16);
+        return 4 * quads() > (groups() == 2 ? 64 : groups() == 3 ? 48 : 16);
     }
     HOPPER_BOTH constexpr int threads() const {
         return 128 * groups() + (moves_registers() ? 128 : 64);
@@ -57,7 +62,7 @@ struct WeightsParams {
     Packed packed;
     int head_chunks;  // of each strip, asked of L2 before the previous kernel has ended
     int tokens;
-    int stages, barriers_offset;
+    int stages;
     int box_tokens;                 // fewer than a tile's where that is all there are
     int weights_step, tokens_step;  // 0 where the whole batch shares one matrix
     Divisor split;                  // blocks in a cluster

@@ -117,10 +117,11 @@ class WeightsScheduler {
             const uint32_t width = __shfl_sync(~0u, own, lane);
             unit -= __shfl_sync(~0u, end, lane) - width * params_.row_tiles;
             const int down = unit / width;
-            tile.batch = 0, tile.matrix = first + lane;
+            const int group = first + lane;
+            tile.batch = 0, tile.matrix = group * params_.weights_step;
             tile.strip = down * kTileStrips;
-            tile.token = params_.group_offsets[tile.matrix] + (unit - down * width) * kTokens;
-            tile.token_end = params_.group_offsets[tile.matrix + 1];
+            tile.token = params_.group_offsets[group] + (unit - down * width) * kTokens;
+            tile.token_end = params_.group_offsets[group + 1];
             return;
         }
     }

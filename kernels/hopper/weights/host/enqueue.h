@@ -85,11 +85,10 @@ void enqueue_weights(const Layer& layer, const WeightsVariant& variant, const De
                      const gemm_arguments& arguments, const gemm_tile_log& log,
                      Launcher& launcher) {
     const WeightsForm form = form_of(layer, variant);
-    const WeightsMemory memory(layer, variant, form);
     WeightsParams params{};
     lay_out(params.packed, layer, arguments.prepared);
     params.tokens = layer.m, params.n = layer.n;
-    params.stages = memory.stages, params.barriers_offset = memory.barriers_offset;
+    params.stages = stages_of(variant, form);
     params.weights_step = layer.matrices > 1;
     params.blocks = blocks_of(layer, variant, device);
     params.head_chunks = ceil_div(kHeadBytes, form.tile_strips() * layer.packing.chunk_bytes());
@@ -107,8 +106,9 @@ void enqueue_weights(const Layer& layer, const WeightsVariant& variant, const De
     const int64_t streaming_warps = variant.streams ? params.blocks * 4 * form.groups() : 0;
     params.flags = launcher.take<uint64_t>(streaming_warps);
     params.partial_sums = launcher.take<float4>(streaming_warps * form.quads() * 32);
+    // With less than all the shared memory, two blocks could land on one SM and leave another idle.
     launcher.launch({"weights/kernel.cuh", "WeightsGemm", form},
-                    {params.blocks, form.threads(), memory.bytes, variant.split}, &params);
+                    {params.blocks, form.threads(), kSharedBytes, variant.split}, &params);
 }
 
 // A weight times its scale is rounded to A's format, unless that holds it or the sums are scaled.

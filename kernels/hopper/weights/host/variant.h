@@ -5,16 +5,13 @@
 #include <cstring>
 #include <string>
 
-#include "../../device/ring.cuh"
 #include "../../host/device.h"
 #include "layer.h"
 
 namespace hopper {
 
-constexpr int kMostWeightsStages = 16;
-
 // More of an SM's weights under way than this only makes memory serve the SMs unevenly.
-constexpr int kMostBytesUnderWay = 68 << 10;
+constexpr int kMostBytesUnderWay = 52 << 10;
 
 struct WeightsVariant {
     int rows = 0, tokens = 0;  // of a block's tile
@@ -40,7 +37,7 @@ struct WeightsVariant {
 
     // Few tokens leave registers for many warps, which hide each other's decoding.
     int strips() const { return rows == 256 && tokens > 32 ? 2 : 1; }
-    int k_groups() const { return rows > kStripRows ? 1 : tokens <= 16 ? 4 : 2; }
+    int k_groups() const { return rows > kStripRows ? 1 : 2; }
     int team() const { return k_groups() * split; }
 };
 
@@ -70,26 +67,15 @@ int64_t units_of(const Layer& layer, const WeightsVariant& variant) {
     return layer.token_tiles(variant.tokens) * ceil_div(layer.n, variant.rows);
 }
 
-// The ring, or the inboxes that take its place, and then the barriers.
-struct WeightsMemory {
-    int stages, barriers_offset, bytes;
-    bool fits;
-
-    WeightsMemory(const Layer& layer, const WeightsVariant& variant, const WeightsForm& form) {
-        const int warps = 4 * form.groups(), stage_bytes = form.token_bytes() + form.weight_bytes();
-        const int barrier_bytes = kMostWeightsStages * Ring::kBytesPerStage + warps * kBarrierBytes;
-        const int needed =
-            form.has_team() ? ceil_div(layer.depth, variant.team()) : kMostWeightsStages;
-        stages =
-            std::min({(kSharedBytes - barrier_bytes) / stage_bytes, kMostWeightsStages, needed,
-                      std::max(kMostBytesUnderWay / form.weight_bytes(), form.by_warps ? 3 : 4)});
-        const int inbox_bytes =
-            form.has_team() ? warps * round_up(form.quads(), variant.team()) * kQuadBytes : 0;
-        barriers_offset = std::max(stages * stage_bytes, inbox_bytes);
-        bytes = barriers_offset + barrier_bytes;
-        fits = bytes <= kSharedBytes && stages >= std::min(needed, 3);
-    }
-};
+// 0 if too few fit.
+int stages_of(const WeightsVariant& variant, const WeightsForm& form) {
+    const int fitting = kRingRoom / (form.token_bytes() + form.weight_bytes());
+    const int least = form.by_warps && form.packing.bits() == 8 ? 3 : 4;
+    const int wanted = std::max(kMostBytesUnderWay / form.weight_bytes(), least);
+    const int inbox_bytes = 4 * form.groups() * round_up(form.quads(), variant.team()) * kQuadBytes;
+    if (fitting < 3 || (form.has_team() && inbox_bytes > kRingRoom)) return 0;
+    return std::min({fitting, wanted, kMostWeightsStages});
+}
 
 // Null if the variant can run the layer.
 const char* why_unfit(const Layer& layer, const WeightsVariant& variant, const Device& device) {
@@ -104,8 +90,7 @@ const char* why_unfit(const Layer& layer, const WeightsVariant& variant, const D
     if (variant.team() > layer.depth || variant.split > kMostClusterBlocks ||
         !device.clusters[variant.split])
         return "K cannot be split so many ways";
-    if (!WeightsMemory(layer, variant, form_of(layer, variant)).fits)
-        return "it would not fit in shared memory";
+    if (!stages_of(variant, form_of(layer, variant))) return "it would not fit in shared memory";
     return nullptr;
 }
 
