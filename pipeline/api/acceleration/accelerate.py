@@ -22,6 +22,9 @@ from pipeline.api.acceleration.step import Step
 from pipeline.api.acceleration.swap import restore, switch_back, switch_off, switch_on, switches_of
 from pipeline.api.layers.quantized import require_weight_format
 
+# A deep model magnifies rounding as it does quantising, so the first may reach this of the second.
+KERNELS_SHARE = 0.2
+
 
 def accelerate(
     model: nn.Module,
@@ -131,7 +134,8 @@ def _compared(report: Report, model: nn.Module, selection: Selection, step: Step
         dtypes.add(torch.bfloat16)
     apart = difference(expected, step.outcome())
     report = replace(report, difference=apart)
-    if apart <= (allowed := max(map(allowed_error, dtypes))):
+    allowed = max(*map(allowed_error, dtypes), (report.quantization_error or 0) * KERNELS_SHARE)
+    if apart <= allowed:
         return report
     why = f"the step's results moved by {apart:.2g}, and {allowed:.2g} is allowed"
     return _undone(report, model, why)
