@@ -99,6 +99,12 @@ def test_the_validator_passes_them_with_their_declared_precision(variant, format
         assert ("flushed" in (row.precision or "")) == (format == "bf16")
 
 
+@pytest.mark.parametrize("variant", ["amx", "avx512_bf16"])
+def test_they_fuse_swiglu(variant):
+    keys = {"shape": ["3x70x531", "130x1100x300"], "dtype": "bf16", "epilogue": "bias_swiglu"}
+    pipeline.check(str(library_with(variant, "bf16")), hw="cpu", variant=variant, **keys)
+
+
 @pytest.mark.parametrize(
     "keys",
     [
