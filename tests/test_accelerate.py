@@ -162,7 +162,7 @@ def test_layers_that_it_cannot_serve_are_listed():
 def test_a_failed_call_leaves_the_model_as_it_was():
     model, x = nn.Linear(8, 4).eval(), torch.randn(1, 8)
     pipeline.accelerate(model, x)
-    ranges = model.route.ranges
+    ranges = model._gemm_route.ranges
     for inputs, keywords, error, words in (
         ((), {}, ValueError, "needs example inputs"),
         ((x,), {"weights": "w3"}, ValueError, "one of w4a16"),
@@ -173,7 +173,7 @@ def test_a_failed_call_leaves_the_model_as_it_was():
     ):
         with pytest.raises(error, match=words):
             pipeline.accelerate(model, *inputs, **keywords)
-        assert model.route.ranges == ranges and not model._forward_pre_hooks
+        assert model._gemm_route.ranges == ranges and not model._forward_pre_hooks
 
 
 @pytest.mark.parametrize(

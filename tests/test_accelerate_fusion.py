@@ -173,3 +173,11 @@ def test_quantised_weights_serve_every_m_and_follow_the_parameters(tmp_path):
     other.load_state_dict(model.state_dict())
     with torch.no_grad():
         torch.testing.assert_close(model(TOKENS).logits, other(TOKENS).logits, atol=0.01, rtol=0)
+
+
+@torch.inference_mode()
+def test_quantised_weights_follow_loading_where_tensors_keep_no_version():
+    model, x = nn.Linear(32, 4, bias=False), torch.randn(1, 32)
+    assert pipeline.accelerate(model, x, weights="w8a16").quantization_error
+    model.load_state_dict({"weight": torch.zeros(4, 32)})
+    assert not model(x).any()

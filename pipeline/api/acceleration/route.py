@@ -32,7 +32,7 @@ class Route:
         self._least_elements = self._most_elements = 0  # of an input that any range takes
         self.is_reference = False  # quantised products then run in torch, on the codes' values
         self._packed: QuantizedWeight | None = None
-        self._packed_from: list[tuple[int, int]] = []
+        self.packed_from: list[tuple[int, int]] = []  # each weight's address and version
 
     def choose(self, choices: Sequence[Choice]) -> None:
         self._least_elements = min((each.least_m * each.kind.k for each in choices), default=0)
@@ -75,6 +75,8 @@ class Route:
                 and (x.is_cuda if is_cuda else x.is_cpu)
             ):
                 if format:
+                    if not _are_parameters(weights):  # made for this call, as by pruning
+                        return None
                     return self.quantized(x, weights, biases, kernel, format).to(dtype)
                 if len(weights) > 1 and not _is_one_product(x, dtype, weights, biases):
                     return None
@@ -104,14 +106,13 @@ class Route:
     def packed(self, weights: list[Tensor], format: str) -> QuantizedWeight:
         """Quantised anew whenever the weights have changed."""
         stamps = [(each.data_ptr(), version_of(each)) for each in weights]
-        if self._packed is None or stamps != self._packed_from:
+        if self._packed is None or stamps != self.packed_from:
             _count_fused_updates()
             with torch.inference_mode(False):
                 matrix = torch.cat(self.matrices([each.detach() for each in weights]))
-                self._packed = quantize(matrix, format, activation=self.activation).in_place_of(
-                    self._packed
-                )
-            self._packed_from = stamps
+                packed = quantize(matrix, format, activation=self.activation)
+                self._packed = packed.in_place_of(self._packed)
+            self.packed_from = stamps
         return self._packed
 
     def follow(self, weights: list[Tensor], biases: list[Tensor]) -> None:
@@ -147,6 +148,10 @@ def _count_fused_updates() -> None:
                 increment_version([each for each in group["params"] if each.grad is not None])
 
     register_optimizer_step_post_hook(count)
+
+
+def _are_parameters(weights: list[Tensor]) -> bool:
+    return all(type(each) is torch.nn.Parameter for each in weights)
 
 
 def _is_one_product(

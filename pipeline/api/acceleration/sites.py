@@ -45,7 +45,7 @@ class Site:
         first = matrices[0]
         if is_training and (weights or self.fusion):
             return None
-        if weights and self.is_output:
+        if weights and (self.is_output or type(self.weights[0]) is not nn.Parameter):
             return None
         if self.fusion and not weights and first.dtype != getattr(torch, dtype):
             return None  # autocast would copy the weights apart

@@ -17,13 +17,13 @@ from pipeline.api.acceleration.sites import Site
 from pipeline.api.layers.joined import separate
 
 Switches = list[tuple[nn.Module, type, dict[str, Any]]]
-ADDED = ("route", "_joined_with", "_handover", "_fused_names", "_down_name", "_other_classes")
+ADDED = ("_gemm_route", "_joined_with", "_handover", "_fused_names", "_down_name", "_other_classes")
 HOOK_KEY = "gemm_pipeline"
 
 
 class Switched(nn.Module):
     stock_class: Any
-    route: Route | None = None
+    _gemm_route: Route | None = None  # a model may well have its own `route`
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Its class is made at run time, so pickle could not find it by name."""
@@ -40,10 +40,15 @@ class Switched(nn.Module):
         self._follow_weights()
         return self
 
-    def _follow_weights(self, *_: Any) -> None:
+    def _follow_weights(self) -> None:
         """After they were copied, moved or loaded. A compiled model cannot do this as it runs."""
-        if self.route is not None and (tensors := self._routed_tensors()):
-            self.route.follow(*tensors)
+        if self._gemm_route is not None and (tensors := self._routed_tensors()):
+            self._gemm_route.follow(*tensors)
+
+    def _after_loading(self, _unmatched_keys: Any) -> None:
+        if self._gemm_route is not None:
+            self._gemm_route.packed_from = []  # not every tensor has a version that would tell
+        self._follow_weights()
 
     def _routed_tensors(self) -> tuple[list[Tensor], ...]:
         return _tensors_of([self])
@@ -65,14 +70,14 @@ class SwitchedLayer(Switched):
     def forward(self, *inputs: Tensor, **keywords: Tensor) -> Tensor:
         if len(inputs) != 1 or keywords:
             return self.stock_class.forward(self, *inputs, **keywords)
-        (x,), output = inputs, None
+        (x,), route, output = inputs, self._gemm_route, None
         if self._joined_with is not None and self._joined_with[0].may_serve(x):
             output = self._for_all(x, *self._joined_with)
         elif self._handover is not None and self._handover.held is not None:
             output = self._handed_over(x, self._handover)
-        if output is None and self.route is not None and self.route.may_serve(x):
+        if output is None and route is not None and route.may_serve(x):
             bias = self.bias
-            output = self.route(x, [self.weight], [] if bias is None else [bias])
+            output = route(x, [self.weight], [] if bias is None else [bias])
         return self.stock_class.forward(self, x) if output is None else output
 
     def _for_all(self, x: Tensor, route: Route, siblings: tuple[Any, ...]) -> Tensor | None:
@@ -117,7 +122,7 @@ class SwitchedGate(SwitchedParent):
     _other_classes: dict[str, type]  # of its children that are not linear, such as the activation
 
     def forward(self, *inputs: Tensor, **keywords: Tensor) -> Tensor:
-        route = self.route
+        route = self._gemm_route
         if len(inputs) == 1 and not keywords and route is not None and route.may_serve(inputs[0]):
             tensors = self._routed_tensors() if self._is_as_found() else ()
             if tensors and (gated := route(inputs[0], *tensors)) is not None:
@@ -154,14 +159,14 @@ def switch_on(sites: Iterable[Site]) -> None:
             assert site.parent is not None
             classes = {n: type(m) for n, m in site.parent.named_children() if n not in site.names}
             added = {"_fused_names": tuple(fused), "_down_name": down, "_other_classes": classes}
-            _switch(site.parent, SwitchedGate, route=site.route, **added)
+            _switch(site.parent, SwitchedGate, _gemm_route=site.route, **added)
         elif site.fusion == "qkv":
-            _switch(site.parent, SwitchedParent, route=site.route, _fused_names=site.names)
+            _switch(site.parent, SwitchedParent, _gemm_route=site.route, _fused_names=site.names)
             _switch(first, SwitchedLayer, _joined_with=(site.route, tuple(others)))
             for each in others:
                 _switch(each, SwitchedLayer, _handover=Handover())
         else:
-            _switch(first, SwitchedLayer, route=site.route)
+            _switch(first, SwitchedLayer, _gemm_route=site.route)
 
 
 def switches_of(model: nn.Module) -> Switches:
@@ -187,7 +192,7 @@ def switch_back(switches: Switches) -> None:
     for module, its_class, added in switches:
         module.__class__ = its_class
         vars(module).update(added)
-        module._load_state_dict_post_hooks[HOOK_KEY] = Switched._follow_weights
+        module._load_state_dict_post_hooks[HOOK_KEY] = Switched._after_loading
     for module, _, _ in switches:
         module._follow_weights()
 
