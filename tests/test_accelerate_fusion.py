@@ -181,3 +181,19 @@ def test_quantised_weights_follow_loading_where_tensors_keep_no_version():
     assert pipeline.accelerate(model, x, weights="w8a16").quantization_error
     model.load_state_dict({"weight": torch.zeros(4, 32)})
     assert not model(x).any()
+
+
+def test_a_real_model_writes_the_same_text():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    try:
+        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        prompt = transformers.AutoTokenizer.from_pretrained(name)(
+            "The capital of France is"
+        ).input_ids
+    except OSError:
+        pytest.skip(f"{name} cannot be downloaded")
+    prompt = torch.tensor([prompt])
+    wanted = model.generate(prompt, max_new_tokens=4, do_sample=False)
+    report = pipeline.accelerate(model, prompt[:, -1:])
+    assert report.difference < 1e-5 and all(layer.choices for layer in report.layers), report
+    assert torch.equal(model.generate(prompt, max_new_tokens=4, do_sample=False), wanted)
