@@ -8,6 +8,7 @@ barriers let them. Any access outside the given arrays fails.
 import importlib
 import re
 import sys
+from operator import floordiv
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -36,7 +37,6 @@ class Model:
             shared=SimpleNamespace(array=lambda *_: np.empty(0)),
             syncthreads=lambda: self._meet("block", any, False),
             syncthreads_or=lambda flag: self._meet("block", any, flag),
-            threadfence=lambda: None,
         )
         stand_in = SimpleNamespace(cuda=self.cuda, device=lambda function: function, ptx=self.ptx)
         with patch.dict(sys.modules, {f"{PACKAGE}.inline_ptx": stand_in}):
@@ -126,13 +126,15 @@ class Model:
             return lambda _: 0
         if text.startswith("mov.u32"):
             return lambda value: value
+        if text.startswith(("min.u32", "div.u32")):
+            return lambda x, y: (min if "min" in text else floordiv)(int(x) % 2**32, int(y) % 2**32)
         if "@p cp.async" in text:
-            return lambda to, source, x, y: self._copy(to, source, 16) if x < y else None
+            return lambda to, source, wanted: self._copy(to, source, 16) if wanted else None
         if "commit_group" in text:
             return lambda: getcurrent().copies.append([])
         if "wait_group" in text:
             return lambda: self._wait(int(text.split()[1][:-1]))
-        if text.startswith(("cp.async", "atom.global.inc")):
+        if text.startswith(("cp.async", "atom")):
             return self._copy if text.startswith("cp") else self._count
         if text.startswith("ldmatrix"):
             return collective(lambda lanes: self._load_matrices(lanes, ".trans" in text))

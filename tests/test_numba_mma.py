@@ -57,6 +57,7 @@ def expected(problem, values):
         ("16x32", BF16, (17, 33, 13), {"epilogue": "bias_gelu", "alpha": 2**-5}),
         ("128x32", FP16, (72, 5, 16), {"layout": "tt"}),
         ("16x128", BF16, (2, 136, 16), {"layout": "nn"}),
+        ("64x96_split2", BF16, (70, 100, 1500), {"layout": "tn", "ldd": 104, "lda": 72}),
         ("16x32", TF32, (1, 1, 420), {}),
     ],
 )

@@ -31,7 +31,7 @@ def to_ptx(design: Design | Packing, capability: int) -> str:
     else:
         kernel, threads = make_kernel(design), design.tile.threads
         output = Output(any_matrix, any_matrix, any_matrix, any_matrix, any_matrix, 0.0, 0.0, 0, 0)
-        examples = (any_matrix, any_matrix, Sizes(0, 0, 0, 0), output)
+        examples = (any_matrix, any_matrix, Sizes(0, 0, 0, 0, 0, 0, 0), output)
     signature, target = tuple(map(typeof, examples)), divmod(capability, 10)
     # numba asks the current device which target a kernel's helpers are for.
     card = SimpleNamespace(compute_capability=target)

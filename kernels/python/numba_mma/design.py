@@ -9,6 +9,7 @@ ENTRY = "numba_mma"  # the name of every compiled kernel
 WARP = 32
 CHUNK_BYTES = 16  # what one copy moves
 SLAB_BYTES = 128  # of each line, in one slab
+STEPS = 4  # in a slab: `mma` takes 32 bytes of each line
 RUN = 8  # neighbouring outputs that a thread finishes together
 LEAST_STAGES = 3
 PACKING_THREADS = 256
@@ -22,14 +23,28 @@ class Tile(NamedTuple):
     warps_down: int
     warps_across: int
     most_stages: int
+    layers: int = 1  # or 2: each layer of warps takes half of a slab's steps, with its own sums
 
     @property
     def threads(self) -> int:
-        return WARP * self.warps_down * self.warps_across
+        return WARP * self.warps_down * self.warps_across * self.layers
+
+    @property
+    def rows_copied_at_once(self) -> int:
+        return self.threads * CHUNK_BYTES // SLAB_BYTES
+
+    @property
+    def sums_shape(self) -> tuple[int, int, int]:
+        """A thread has four sums of each 16×8 product in its warp's share."""
+        return self.rows // self.warps_down // 16, self.cols // self.warps_across // 8, 4
 
     @property
     def sums_per_thread(self) -> int:
-        return self.rows * self.cols // self.threads
+        return self.layers * self.rows * self.cols // self.threads
+
+    @property
+    def sums_bytes(self) -> int:
+        return 4 * self.threads * self.sums_per_thread
 
     @property
     def stage_bytes(self) -> int:
@@ -41,7 +56,8 @@ class Tile(NamedTuple):
         return 4 * (self.cols + 8)
 
 
-# A warp's share is a multiple of 16 each way, and 64×64 at most, which fills its registers.
+# A warp's share is a multiple of 16 each way, and 64×64 at most, which fills its registers. The
+# larger it is, the less the warps read shared memory, so middling tiles have two layers.
 TILES = (
     Tile(128, 256, 2, 4, most_stages=4),
     Tile(256, 128, 4, 2, most_stages=4),
@@ -49,8 +65,9 @@ TILES = (
     Tile(128, 64, 2, 2, most_stages=4),
     Tile(64, 128, 2, 2, most_stages=4),
     Tile(128, 32, 4, 1, most_stages=5),
-    Tile(64, 64, 2, 2, most_stages=6),
-    Tile(32, 64, 1, 4, most_stages=6),
+    Tile(64, 96, 1, 2, most_stages=10, layers=2),
+    Tile(64, 64, 1, 2, most_stages=12, layers=2),
+    Tile(32, 64, 1, 2, most_stages=16, layers=2),
     Tile(16, 128, 1, 4, most_stages=4),
     Tile(16, 64, 1, 4, most_stages=6),
     Tile(16, 32, 1, 2, most_stages=12),
@@ -70,6 +87,7 @@ class Design:
     bias_format: str | None = None
     is_scaled: bool = False
     activation: str = "identity"
+    is_split: bool = False  # several blocks share each tile's K
 
     @property
     def element_bytes(self) -> int:
@@ -82,7 +100,7 @@ class Design:
     @property
     def shared_bytes(self) -> int:
         tile = self.tile
-        return max(self.stages * tile.stage_bytes, tile.rows * tile.sums_pitch_bytes)
+        return max(self.stages * tile.stage_bytes, tile.layers * tile.rows * tile.sums_pitch_bytes)
 
 
 @dataclass(frozen=True)
@@ -108,7 +126,10 @@ class Sizes(NamedTuple):
     m: int
     n: int
     k: int
+    slabs: int
     slabs_per_split: int
+    tiles_down: int
+    tiles_across: int
 
 
 class Output(NamedTuple):

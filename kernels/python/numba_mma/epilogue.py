@@ -1,10 +1,8 @@
 """From a block's sums to D.
 
 `mma` leaves each lane with scattered pairs of sums. They go through shared memory, after which a
-thread takes a *run* of eight neighbours at a time, and a warp writes whole cache lines.
-
-If K is split, each block leaves its sums in the workspace. The last to arrive adds them all in a
-fixed order, so that the result does not depend on which block that is.
+thread takes a *run* of eight neighbours at a time, and a warp writes whole cache lines. The
+layers' sums are added on the way.
 """
 
 import math
@@ -14,7 +12,7 @@ import numpy as np
 from pipeline.kernels.python.numba_mma import instructions
 from pipeline.kernels.python.numba_mma.design import CHUNK_BYTES, RUN, Design
 from pipeline.kernels.python.numba_mma.inline_ptx import cuda, device
-from pipeline.kernels.python.numba_mma.instructions import count_up_to, store_16_bytes
+from pipeline.kernels.python.numba_mma.instructions import store_16_bytes
 
 from pipeline.formats import FORMATS
 
@@ -104,17 +102,18 @@ def make_finisher(design: Design) -> Any:
 def make_epilogue(design: Design) -> Any:
     tile = design.tile
     rows, cols, threads, pitch = tile.rows, tile.cols, tile.threads, tile.sums_pitch_bytes
-    down, across = rows // tile.warps_down // 16, cols // tile.warps_across // 8
-    runs_across, tile_bytes = cols // RUN, 4 * rows * cols
+    down, across, _ = tile.sums_shape
+    layers, runs_across = tile.layers, cols // RUN
     rows_at_once = threads // runs_across
     sum_type = np.int32 if design.is_integer else np.float32
-    to_shared, from_shared, to_global, from_global = instructions.move_sums(design.is_integer)
+    to_shared, from_shared = instructions.sums_in_shared(design.is_integer)
     finish = make_finisher(design)
 
     @device
-    def share(sums: Any, corner: Any, shared: int) -> None:
-        lane = cuda.threadIdx.x & 31
-        first = shared + (corner[0] + (lane >> 2)) * pitch + 4 * (corner[1] + 2 * (lane & 3))
+    def share(sums: Any, warp: Any, shared: int) -> None:
+        cuda.syncthreads()  # others may still be reading the ring
+        (layer, row, col), lane = warp, cuda.threadIdx.x & 31
+        first = shared + (layer * rows + row + (lane >> 2)) * pitch + 4 * (col + 2 * (lane & 3))
         for i in range(down):
             for j in range(across):
                 at = first + 16 * i * pitch + 4 * 8 * j
@@ -123,51 +122,26 @@ def make_epilogue(design: Design) -> Any:
         cuda.syncthreads()
 
     @device
-    def is_last_to_arrive(counter: int) -> Any:
-        """The last one also puts the counter back to 0, for the next launch."""
-        cuda.threadfence()  # whoever sees the count must see the sums
-        cuda.syncthreads()
-        is_last = False
-        if cuda.threadIdx.x == 0:
-            is_last = count_up_to(counter, cuda.gridDim.y - 1) == cuda.gridDim.y - 1
-            cuda.threadfence()
-        return cuda.syncthreads_or(np.int32(is_last))
+    def gather(run: Any, at: int) -> None:
+        run[0], run[1], run[2], run[3] = from_shared(at)
+        run[4], run[5], run[6], run[7] = from_shared(at + CHUNK_BYTES)
+        for layer in range(1, layers):
+            for half in range(2):
+                part = from_shared(at + layer * rows * pitch + half * CHUNK_BYTES)
+                for i in range(4):
+                    run[4 * half + i] += part[i]
 
     @device
-    def add_splits(run: Any, partial: int) -> None:
-        for i in range(RUN):
-            run[i] = 0
-        for split in range(cuda.gridDim.y):
-            at = partial + split * tile_bytes
-            low, high = from_global(at), from_global(at + CHUNK_BYTES)
-            for i in range(4):
-                run[i] += low[i]
-                run[4 + i] += high[i]
-
-    @device
-    def epilogue(sums: Any, corner: Any, shared: int, place: Any, sizes: Any, output: Any) -> None:
-        share(sums, corner, shared)
+    def epilogue(sums: Any, warp: Any, shared: int, place: Any, sizes: Any, output: Any) -> None:
+        share(sums, warp, shared)
         entry, top, left = place
-        first_row, col = cuda.threadIdx.x // runs_across, cuda.threadIdx.x % runs_across * RUN
-        end_row = min(rows, sizes.m - top) if left + col < sizes.n else 0
-        is_split = cuda.gridDim.y > 1
-        partial = output.partial_sums + cuda.blockIdx.x * cuda.gridDim.y * tile_bytes + 4 * col
-        if is_split:
-            for row in range(first_row, end_row, rows_at_once):
-                for half in range(2):
-                    x = from_shared(shared + row * pitch + 4 * col + half * CHUNK_BYTES)
-                    at = partial + cuda.blockIdx.y * tile_bytes + 4 * row * cols
-                    to_global(at + half * CHUNK_BYTES, x[0], x[1], x[2], x[3])
-            if not is_last_to_arrive(output.counters + 4 * cuda.blockIdx.x):
-                return
         run = cuda.local.array(RUN, sum_type)
-        for row in range(first_row, end_row, rows_at_once):
-            if is_split:
-                add_splits(run, partial + 4 * row * cols)
-            else:
-                at = shared + row * pitch + 4 * col
-                run[0], run[1], run[2], run[3] = from_shared(at)
-                run[4], run[5], run[6], run[7] = from_shared(at + CHUNK_BYTES)
+        row, col = cuda.threadIdx.x // runs_across, cuda.threadIdx.x % runs_across * RUN
+        if row >= rows_at_once or left + col >= sizes.n:
+            return
+        while row < min(rows, sizes.m - top):
+            gather(run, shared + row * pitch + 4 * col)
             finish(run, output, entry, top + row, left + col, sizes.n)
+            row += rows_at_once
 
     return epilogue

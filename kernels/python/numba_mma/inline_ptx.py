@@ -27,8 +27,8 @@ def device(function: Any) -> Any:
 def ptx(text: str, returns: str = "", takes: str = "") -> Any:
     """PTX as a device function. Each letter is a register; `$0` is the first, results first."""
     outputs, inputs = ([REGISTERS[letter] for letter in each] for each in (returns, takes))
-    touches_memory = not text.startswith(("mma", "cvt", "mov"))
-    is_pure = text.startswith(("cvt", "mov"))
+    is_pure = text.startswith(("cvt", "mov", "min", "div"))
+    touches_memory = not (is_pure or text.startswith("mma"))
     clobbers = ["~{memory}"] if touches_memory else []
     constraints = ",".join([*(f"={letter}" for letter in returns), *takes, *clobbers])
     if len(outputs) > 1:

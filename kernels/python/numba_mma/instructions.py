@@ -5,21 +5,25 @@ Addresses are plain numbers of bytes: 32 bits in shared memory and 64 in global 
 
 from typing import Any
 
-from pipeline.kernels.python.numba_mma.inline_ptx import ptx
+from pipeline.kernels.python.numba_mma.inline_ptx import device, ptx
 
 PTX_TYPES = {"fp16": "f16", "int8": "s8"}  # where PTX's name is not ours
 
 shared_address = ptx("{.reg .u64 t; cvta.to.shared.u64 t, $1; cvt.u32.u64 $0, t;}", "r", "l")
 
-# Hides how a number was made. A constant that is then added to it costs no instruction or register.
-opaque = ptx("mov.u32 $0, $1;", "r", "r")
+# Cuts a number to 32 bits, and hides how it was made. numba would otherwise work in 64 bits, and
+# a constant that is added to the result costs no instruction or register.
+narrow = ptx("mov.u32 $0, $1;", "r", "r")
+
+# In 32 bits and without signs, these take a fraction of the time of Python's min and //.
+least = ptx("min.u32 $0, $1, $2;", "r", "rr")
+quotient = ptx("div.u32 $0, $1, $2;", "r", "rr")
 
 # Both start a copy of 16 bytes from global to shared memory, and do not wait for it.
-# copy_if_less(to, source, x, y) copies if x < y. copy_padded(to, source, n) reads n bytes only,
-# and writes zeros for the rest.
-copy_if_less = ptx(
-    "{.reg .pred p; setp.lt.s32 p, $2, $3; @p cp.async.cg.shared.global.L2::256B [$0], [$1], 16;}",
-    takes="rlrr",
+# copy_padded(to, source, n) reads n bytes only, and writes zeros for the rest.
+copy_if = ptx(
+    "{.reg .pred p; setp.ne.s32 p, $2, 0; @p cp.async.cg.shared.global.L2::256B [$0], [$1], 16;}",
+    takes="rlr",
 )
 copy_padded = ptx("cp.async.cg.shared.global.L2::256B [$0], [$1], 16, $2;", takes="rlr")
 end_copy_group = ptx("cp.async.commit_group;")
@@ -27,7 +31,14 @@ end_copy_group = ptx("cp.async.commit_group;")
 store_16_bytes = ptx("st.global.v4.b32 [$0], {$1,$2,$3,$4};", takes="lrrrr")
 
 # Returns the counter at an address and adds one, or sets it to 0 if it has reached the limit.
-count_up_to = ptx("atom.global.inc.u32 $0, [$1], $2;", "r", "lr")
+# Whoever sees the new count also sees what this block wrote before its last barrier.
+count_up_to = ptx("atom.acq_rel.gpu.global.inc.u32 $0, [$1], $2;", "r", "lr")
+
+
+@device
+def divide(value: int, divisor: int) -> Any:
+    whole = quotient(value, divisor)
+    return whole, value - whole * divisor
 
 
 def wait_for_copies(groups_left: int) -> Any:
@@ -55,13 +66,19 @@ def mma(a_format: str, b_format: str, depth: int) -> Any:
     )
 
 
-def move_sums(integer: bool) -> tuple[Any, Any, Any, Any]:
-    """Two sums to shared memory and four back; four to global memory and four back."""
+def sums_in_shared(integer: bool) -> tuple[Any, Any]:
+    """A store of two sums, and a load of four."""
     one = "r" if integer else "f"
     return (
         ptx("st.shared.v2.b32 [$0], {$1,$2};", takes="r" + 2 * one),
         ptx("ld.shared.v4.b32 {$0,$1,$2,$3}, [$4];", 4 * one, "r"),
-        # .cg goes past the L1 cache, which other blocks' writes do not reach.
+    )
+
+
+def sums_in_workspace(integer: bool) -> tuple[Any, Any]:
+    """A store and a load of four. .cg skips the L1 cache, which others' writes do not reach."""
+    one = "r" if integer else "f"
+    return (
         ptx("st.global.cg.v4.b32 [$0], {$1,$2,$3,$4};", takes="l" + 4 * one),
         ptx("ld.global.cg.v4.b32 {$0,$1,$2,$3}, [$4];", 4 * one, "l"),
     )

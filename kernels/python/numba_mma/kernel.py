@@ -4,8 +4,8 @@ A block computes one tile of D, and each of its warps keeps a part of the tile's
 The block walks along K a slab at a time (see operands.py). Three things happen at once:
 
     copy      later slabs are on their way from global memory to a ring of *stages* in shared memory
-    read      the next quarter of this slab is on its way from its stage to registers
-    multiply  the tensor cores work on the quarter that was read before
+    read      the next *step*, a quarter of a slab, is on its way from its stage to registers
+    multiply  the tensor cores work on the step that was read before
 
 The grid's x axis counts tiles, and its y axis the parts into which K is split. Both operands come
 as [lines, K], and D's rows are contiguous: launches.py sees to that.
@@ -15,125 +15,136 @@ from typing import Any
 
 import numpy as np
 from pipeline.kernels.python.numba_mma import instructions
-from pipeline.kernels.python.numba_mma.design import SLAB_BYTES, Design
-from pipeline.kernels.python.numba_mma.epilogue import make_epilogue
+from pipeline.kernels.python.numba_mma.design import SLAB_BYTES, STEPS, Design
+from pipeline.kernels.python.numba_mma.epilogue import address_of, make_epilogue
 from pipeline.kernels.python.numba_mma.inline_ptx import cuda, device
-from pipeline.kernels.python.numba_mma.instructions import end_copy_group, shared_address
+from pipeline.kernels.python.numba_mma.instructions import (
+    divide,
+    end_copy_group,
+    least,
+    narrow,
+    shared_address,
+)
 from pipeline.kernels.python.numba_mma.operands import make_copier, make_reader
+from pipeline.kernels.python.numba_mma.splits import clear, make_split_adder
 
 BAND_ROWS = 2048
 
 
 def make_kernel(design: Design) -> Any:
     """numba treats every name that is set here as a constant."""
-    rows, cols, warps_down, warps_across, _ = design.tile
-    stages, stage_bytes, a_bytes = design.stages, design.tile.stage_bytes, rows * SLAB_BYTES
-    depth = SLAB_BYTES // design.element_bytes
+    tile, stages, is_split = design.tile, design.stages, design.is_split
+    rows, cols, warps_down, warps_across, _, layers = tile
+    stage_bytes, a_bytes = tile.stage_bytes, rows * SLAB_BYTES
+    depth, steps = SLAB_BYTES // design.element_bytes, STEPS // layers
     warp_rows, warp_cols = rows // warps_down, cols // warps_across
-    a_shape, b_shape = (warp_rows // 16, 4), (warp_cols // 16, 4)
-    sums_shape = down, across, _ = (warp_rows // 16, warp_cols // 8, 4)
+    a_chunks, b_chunks = rows // tile.rows_copied_at_once, cols // tile.rows_copied_at_once
+    a_shape, b_shape = (2, warp_rows // 16, 4), (2, warp_cols // 16, 4)
+    sums_shape = down, across, _ = tile.sums_shape
     sum_type = np.int32 if design.is_integer else np.float32
     band_tiles = BAND_ROWS // rows
 
-    locate_a, copy_a, copy_ragged_a = make_copier(design, rows, design.a_transposed)
-    locate_b, copy_b, copy_ragged_b = make_copier(design, cols, design.b_transposed)
+    copy_last_a, copy_a = make_copier(design, rows, design.a_transposed)
+    copy_last_b, copy_b = make_copier(design, cols, design.b_transposed)
     read_a = make_reader(warp_rows, design.a_transposed, is_a=True)
     read_b = make_reader(warp_cols, design.b_transposed, is_a=False)
-    mma = instructions.mma(design.a_format, design.b_format, depth // 4)
-    wait_for_next_slab = instructions.wait_for_copies(stages - 2)
-    epilogue = make_epilogue(design)
+    mma = instructions.mma(design.a_format, design.b_format, depth // STEPS)
+    add_splits, epilogue = make_split_adder(design), make_epilogue(design)
+
+    # Reads queue behind copies, so copies go where the next read is furthest off. With two steps
+    # that is after the barrier, at which one copy fewer is then under way.
+    wait_for_next_slab = instructions.wait_for_copies(stages - 2 if steps == 4 else stages - 3)
 
     @device
-    def find_tile(m: int, n: int) -> Any:
+    def find_tile(tiles_down: int, tiles_across: int) -> Any:
         """Blocks go down a band of rows first, so those that run together share lines in L2."""
-        tiles_down, tiles_across = (m + rows - 1) // rows, (n + cols - 1) // cols
         entry, index = divide(cuda.blockIdx.x, tiles_down * tiles_across)
         band, index = divide(index, band_tiles * tiles_across)
-        col, row = divide(index, min(band_tiles, tiles_down - band * band_tiles))
+        col, row = divide(index, least(band_tiles, tiles_down - band * band_tiles))
         return entry, (band * band_tiles + row) * rows, col * cols
 
     @device
-    def warp_corner() -> Any:
-        row, col = divide(cuda.threadIdx.x >> 5, warps_across)
-        return row * warp_rows, col * warp_cols
+    def find_warp() -> Any:
+        warp = cuda.threadIdx.x >> 5
+        layer = warp // (warps_down * warps_across) % layers
+        return layer, warp // warps_across % warps_down * warp_rows, warp % warps_across * warp_cols
+
+    @device
+    def copy(stage: int, a: Any, b: Any, exists: bool) -> None:
+        copy_a(stage, a, exists)
+        copy_b(stage + a_bytes, b, exists)
+        end_copy_group()
 
     @device
     def read(fragments: Any, stage: int, step: int) -> None:
-        row, col = warp_corner()
-        read_a(fragments[0], stage, row, step)
-        read_b(fragments[1], stage + a_bytes, col, step)
+        """Even and odd steps have registers of their own."""
+        layer, row, col = find_warp()
+        read_a(fragments[0], step & 1, stage, row, layer * steps + step)
+        read_b(fragments[1], step & 1, stage + a_bytes, col, layer * steps + step)
 
     @device
-    def multiply(sums: Any, fragments: Any) -> None:
-        a, b = fragments
+    def multiply(sums: Any, fragments: Any, step: int) -> None:
+        (a, b), odd = fragments, step & 1
         for i in range(down):
             for j in range(across):
                 pair, half = j >> 1, (j & 1) * 2  # a fragment of B serves two products
                 sums[i, j, 0], sums[i, j, 1], sums[i, j, 2], sums[i, j, 3] = mma(
-                    a[i, 0], a[i, 1], a[i, 2], a[i, 3],
-                    b[pair, half], b[pair, half + 1],
+                    a[odd, i, 0], a[odd, i, 1], a[odd, i, 2], a[odd, i, 3],
+                    b[odd, pair, half], b[odd, pair, half + 1],
                     sums[i, j, 0], sums[i, j, 1], sums[i, j, 2], sums[i, j, 3],
                 )  # fmt: skip
 
     def kernel(a: Any, b: Any, sizes: Any, output: Any) -> None:
         ring = shared_address(cuda.shared.array(0, np.uint8).ctypes.data)
-        entry, top, left = find_tile(sizes.m, sizes.n)
-        a_source, b_source = locate_a(a, entry, top, sizes.m), locate_b(b, entry, left, sizes.n)
+        entry, top, left = find_tile(sizes.tiles_down, sizes.tiles_across)
 
         # K is walked backwards. Only its last slab can be ragged, and so the loop never meets one.
         first = cuda.blockIdx.y * sizes.slabs_per_split
-        last = min(first + sizes.slabs_per_split, (sizes.k + depth - 1) // depth) - 1
-        copy_ragged_a(ring, a_source, last, sizes.k)
-        copy_ragged_b(ring + a_bytes, b_source, last, sizes.k)
+        slabs = least(sizes.slabs_per_split, sizes.slabs - first)
+        k = (first + slabs - 1) * depth
+        a_source = copy_last_a(
+            ring, cuda.local.array(a_chunks, np.int64),
+            a, address_of(a, entry, top, k), sizes.m - top, sizes.k - k,
+        )  # fmt: skip
+        b_source = copy_last_b(
+            ring + a_bytes, cuda.local.array(b_chunks, np.int64),
+            b, address_of(b, entry, left, k), sizes.n - left, sizes.k - k,
+        )  # fmt: skip
         end_copy_group()
         for ahead in range(1, stages - 1):
-            stage, slab = ring + ahead * stage_bytes, last - ahead
-            copy_a(stage, a_source, slab, slab >= first)
-            copy_b(stage + a_bytes, b_source, slab, slab >= first)
-            end_copy_group()
+            copy(ring + ahead * stage_bytes, a_source, b_source, ahead < slabs)
 
         sums = cuda.local.array(sums_shape, sum_type)
-        for i in range(down):
-            for j in range(across):
-                sums[i, j, 0] = sums[i, j, 1] = sums[i, j, 2] = sums[i, j, 3] = 0
-        even = cuda.local.array(a_shape, np.int32), cuda.local.array(b_shape, np.int32)
-        odd = cuda.local.array(a_shape, np.int32), cuda.local.array(b_shape, np.int32)
+        clear(sums)
+        fragments = cuda.local.array(a_shape, np.int32), cuda.local.array(b_shape, np.int32)
 
-        final_stage = ring + (stages - 1) * stage_bytes
-        stage, free_stage = ring + 0, final_stage
+        final_stage = narrow(ring + (stages - 1) * stage_bytes)
+        stage, free_stage = ring, final_stage
         wait_for_next_slab()
         cuda.syncthreads()
-        read(even, stage, 0)
-        for done in range(last + 1 - first):
-            coming = last - done - (stages - 1)
-            read(odd, stage, 1)
-            copy_a(free_stage, a_source, coming, coming >= first)
-            multiply(sums, even)
-
-            read(even, stage, 2)
-            copy_b(free_stage + a_bytes, b_source, coming, coming >= first)
-            end_copy_group()
-            multiply(sums, odd)
-
-            read(odd, stage, 3)
-            multiply(sums, even)
+        read(fragments, stage, 0)
+        while slabs > np.int32(0):
+            read(fragments, stage, 1)
+            if steps == 4:
+                copy(free_stage, a_source, b_source, slabs >= stages)
+                multiply(sums, fragments, 0)
+                read(fragments, stage, 2)
+                multiply(sums, fragments, 1)
+                read(fragments, stage, 3)
+            multiply(sums, fragments, steps - 2)
 
             # Past this barrier, every thread's part of the next slab has arrived, and nobody
             # reads this stage any more.
             wait_for_next_slab()
             cuda.syncthreads()
-            stage, free_stage = ring if stage == final_stage else stage + stage_bytes, stage
-            read(even, stage, 0)
-            multiply(sums, odd)
+            next_stage = ring if stage == final_stage else narrow(stage + stage_bytes)
+            read(fragments, next_stage, 0)
+            if steps == 2:
+                copy(free_stage, a_source, b_source, slabs >= stages)
+            multiply(sums, fragments, steps - 1)
+            stage, free_stage, slabs = next_stage, stage, narrow(slabs - 1)
 
-        cuda.syncthreads()  # the epilogue reuses the ring
-        epilogue(sums, warp_corner(), ring, (entry, top, left), sizes, output)
+        if not is_split or add_splits(sums, output):
+            epilogue(sums, find_warp(), ring, (entry, top, left), sizes, output)
 
     return kernel
-
-
-@device
-def divide(value: int, divisor: int) -> Any:
-    """In 32 bits and without signs, which takes a fraction of the time of Python's divmod."""
-    quotient = np.int64(np.uint32(value) // np.uint32(divisor))
-    return quotient, value - quotient * divisor

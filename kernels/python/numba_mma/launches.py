@@ -9,7 +9,6 @@ from pipeline.kernels.python.numba_mma.design import (
     CHUNK_BYTES,
     LEAST_STAGES,
     PACKING_THREADS,
-    RUN,
     SLAB_BYTES,
     TILES,
     Design,
@@ -37,6 +36,7 @@ SPLITS = (1, 2, 3, 4, 6, 8, 16, 32)
 LEAST_SPLIT_SLABS = 4
 LARGEST_SIZE = 2**31 - 1
 WORKSPACE_ALIGNMENT = 256
+RESERVED_SHARED_BYTES = 1024  # by the driver, for each block
 
 
 class Card(NamedTuple):
@@ -134,10 +134,12 @@ class Schedule:
         slabs = ceil_div(problem.k * self._element_bytes, SLAB_BYTES)
         self._slabs_per_split = ceil_div(slabs, splits)
         self._parts = ceil_div(slabs, self._slabs_per_split)  # none of them is empty
+        lines = self._a.lines, self._b.lines
+        self._sizes = Sizes(*lines, problem.k, slabs, self._slabs_per_split, down, across)
 
         # The workspace starts with a counter for each tile, which must be 0 at the first launch.
         self.zeroed_bytes = 4 * self._tiles if self._parts > 1 else 0
-        sizes = [self.zeroed_bytes, self.zeroed_bytes * self._parts * tile.rows * tile.cols]
+        sizes = [self.zeroed_bytes, self.zeroed_bytes // 4 * self._parts * tile.sums_bytes]
         sizes += [problem.batch * each.lines * each.packed_pitch for each in (self._a, self._b)]
         sizes = [round_up(each, WORKSPACE_ALIGNMENT) for each in sizes]
         self._offsets = [sum(sizes[:end]) for end in range(len(sizes))]
@@ -164,15 +166,26 @@ class Schedule:
         """Roughly its nanoseconds on an H100. It only has to rank the variants."""
         tile, operands = self._tile, (self._a, self._b)
         outputs = min(tile.rows, self._a.lines) * min(tile.cols, self._b.lines)
-        slab = tile.rows * tile.cols / 45 + tile.rows + tile.cols
+        # A slab waits for the slowest of the tensor cores, shared memory and L2.
+        lines = tile.rows + tile.cols
+        lines_read = tile.rows * tile.warps_across + tile.cols * tile.warps_down
+        slab = max(tile.rows * tile.cols / 33, (lines + lines_read) / 1.5, lines * 1.6)
         waves = ceil_div(self._tiles * self._parts, self._card.multiprocessors)
         working = waves * self._slabs_per_split * slab
         reading = self._problem.moved_bytes / 2900
         packing = self._problem.batch * sum(x.lines * x.packed_pitch for x in operands) / 500
-        # A thread waits for memory once for each part of each of its runs.
-        adding = 500 * self._parts * ceil_div(outputs, RUN * tile.threads) if self._parts > 1 else 0
+        adding = 1000 + self._parts * tile.sums_bytes / 60 if self._parts > 1 else 0
         main_loop = max(working, reading) + min(working, reading) / 8
-        return packing + main_loop + waves * outputs / 16 + adding
+        return packing + main_loop + waves * (outputs / 16 + adding)
+
+    @property
+    def _stages(self) -> int:
+        """With blocks to spare, two on a multiprocessor beat one with a longer ring."""
+        tile, card = self._tile, self._card
+        halved = (card.shared_bytes - RESERVED_SHARED_BYTES) // 2 // tile.stage_bytes
+        if self._tiles * self._parts > card.multiprocessors and halved >= LEAST_STAGES:
+            return min(tile.most_stages, halved)
+        return min(tile.most_stages, card.shared_bytes // tile.stage_bytes)
 
     @property
     def design(self) -> Design:
@@ -180,7 +193,7 @@ class Schedule:
         formats = {role: tensor.format for role, tensor in problem.tensors.items()}
         return Design(
             tile,
-            min(tile.most_stages, self._card.shared_bytes // tile.stage_bytes),
+            self._stages,
             formats[self._a.role],
             formats[self._b.role],
             formats[Role.D],
@@ -190,6 +203,7 @@ class Schedule:
             formats.get(Role.BIAS),
             problem.a.scaling != "none",
             problem.activation.name.lower(),
+            is_split=self._parts > 1,
         )
 
     @property
@@ -218,9 +232,8 @@ class Schedule:
         d, c, bias, *scales = (each.transposed() if self._swaps else each for each in terms)
         factors = float(problem.alpha), float(problem.beta)
         output = Output(d, c, bias, scales[0], scales[1], *factors, counters, partial_sums)
-        sizes = Sizes(self._a.lines, self._b.lines, problem.k, self._slabs_per_split)
         main, grid = self.design, (self._tiles, self._parts)
-        arguments = (*operands, sizes, output)
+        arguments = (*operands, self._sizes, output)
         return [
             *launches,
             KernelLaunch(main, grid, main.tile.threads, main.shared_bytes, arguments),

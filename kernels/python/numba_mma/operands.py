@@ -11,7 +11,7 @@ from typing import Any
 from pipeline.kernels.python.numba_mma import instructions
 from pipeline.kernels.python.numba_mma.design import CHUNK_BYTES, SLAB_BYTES, Design
 from pipeline.kernels.python.numba_mma.inline_ptx import cuda, device
-from pipeline.kernels.python.numba_mma.instructions import copy_if_less, copy_padded, opaque
+from pipeline.kernels.python.numba_mma.instructions import copy_if, copy_padded, least, narrow
 
 
 @device
@@ -19,62 +19,57 @@ def place(row: int, chunk: int) -> int:
     return row * SLAB_BYTES + (chunk ^ (row & 7)) * CHUNK_BYTES
 
 
-def make_copier(design: Design, lines: int, transposed: bool) -> tuple[Any, Any, Any]:
-    """Eight neighbouring threads copy a row, so the block copies `rows_at_once` at a time."""
-    element_bytes, rows_at_once = design.element_bytes, design.tile.threads // 8
-    depth = SLAB_BYTES // element_bytes
+def make_copier(design: Design, lines: int, transposed: bool) -> tuple[Any, Any]:
+    """Eight neighbouring threads copy a row. Each keeps the addresses of its chunks in registers.
+
+    What lies past the last line reaches only sums that nobody reads. So a thread whose first chunk
+    is there copies nothing, and any other chunk there repeats the thread's first.
+    """
+    element_bytes, rows_at_once = design.element_bytes, design.tile.rows_copied_at_once
+    depth, chunks = SLAB_BYTES // element_bytes, lines // rows_at_once
 
     @device
-    def locate(matrix: Any, entry: int, first_line: int, all_lines: int) -> Any:
-        """This thread's first chunk: its address, the pitch, and the lines from it to the edge."""
-        row, chunk = cuda.threadIdx.x >> 3, cuda.threadIdx.x & 7
-        start = matrix.address + entry * matrix.batch_stride
-        if transposed:
-            line, pitch = first_line + chunk * 8, matrix.col_stride
-            return start + row * pitch + line * element_bytes, pitch, all_lines - line
-        line, pitch = first_line + row, matrix.row_stride
-        return start + line * pitch + chunk * CHUNK_BYTES, pitch, all_lines - line
+    def target(stage: int, i: int) -> Any:
+        first = narrow(stage + place(cuda.threadIdx.x >> 3, cuda.threadIdx.x & 7))
+        return first + i * rows_at_once * SLAB_BYTES
 
     @device
-    def chunk_at(source: Any, slab: int, row: int) -> Any:
-        """The address and the line of the chunk that is `row` rows after the thread's first."""
-        address, pitch, _ = source
-        if transposed:
-            line = row // depth * depth
-            return address + slab * depth * pitch + row % depth * pitch + line * element_bytes, line
-        return address + slab * SLAB_BYTES + row * pitch, row
-
-    @device
-    def copy_whole(to: int, source: Any, slab: int, is_wanted: bool) -> None:
-        """Lines past the edge are skipped: what lies there reaches only sums that nobody reads."""
-        to = opaque(to + place(cuda.threadIdx.x >> 3, cuda.threadIdx.x & 7))
-        lines_left = source[2] if is_wanted else 0
-        for i in range(lines // rows_at_once):
-            address, line = chunk_at(source, slab, i * rows_at_once)
-            copy_if_less(to + i * rows_at_once * SLAB_BYTES, address, line, lines_left)
-
-    @device
-    def copy_ragged(to: int, source: Any, slab: int, k: int) -> None:
-        """For a slab that may reach past the end of K, where it must hold zeros."""
-        row, chunk = cuda.threadIdx.x >> 3, cuda.threadIdx.x & 7
-        k_left = k - slab * depth
-        for i in range(lines // rows_at_once):
-            address, line = chunk_at(source, slab, i * rows_at_once)
+    def copy_last(
+        stage: int, addresses: Any, matrix: Any, corner: int, lines_left: int, k_left: int
+    ) -> Any:
+        """The slab at `corner`, with zeros past the end of K. Returns `copy_previous`'s source."""
+        first_row, chunk = cuda.threadIdx.x >> 3, cuda.threadIdx.x & 7
+        first_line = 8 * chunk if transposed else first_row
+        is_inside = first_line < lines_left
+        for i in range(chunks):
+            row = first_row + i * rows_at_once
+            line = first_line + i * rows_at_once // depth * depth if transposed else row
+            line = line if line < narrow(lines_left) else first_line
             if transposed:
-                size = CHUNK_BYTES if row + i * rows_at_once % depth < k_left else 0
+                addresses[i] = corner + row % depth * matrix.col_stride + line * element_bytes
+                size = CHUNK_BYTES if row % depth < k_left else 0
             else:
-                size = max(0, min(CHUNK_BYTES, k_left * element_bytes - chunk * CHUNK_BYTES))
-            if line < source[2]:
-                copy_padded(to + place(row, chunk) + i * rows_at_once * SLAB_BYTES, address, size)
+                addresses[i] = corner + line * matrix.row_stride + chunk * CHUNK_BYTES
+                size = least(CHUNK_BYTES, max(0, k_left * element_bytes - chunk * CHUNK_BYTES))
+            if is_inside:
+                copy_padded(target(stage, i), addresses[i], size)
+        return addresses, depth * matrix.col_stride if transposed else SLAB_BYTES, is_inside
 
-    return locate, copy_whole, copy_ragged
+    @device
+    def copy_previous(stage: int, source: Any, exists: bool) -> None:
+        addresses, slab_stride, is_inside = source
+        for i in range(chunks):
+            addresses[i] -= slab_stride
+            copy_if(target(stage, i), addresses[i], exists & is_inside)
+
+    return copy_last, copy_previous
 
 
 def make_reader(warp_lines: int, transposed: bool, is_a: bool) -> Any:
     load_matrices = instructions.load_matrices(transposed)
 
     @device
-    def read(fragments: Any, slab: int, first_line: int, step: int) -> None:
+    def read(fragments: Any, odd: int, slab: int, first_line: int, step: int) -> None:
         """A *fragment* is four registers a lane, which hold 16 lines by 32 bytes: one *step*."""
         lane = cuda.threadIdx.x & 31
         # Each eight lanes point at a quarter. `mma` wants A's lines first, and B's K first.
@@ -83,11 +78,12 @@ def make_reader(warp_lines: int, transposed: bool, is_a: bool) -> Any:
         for i in range(warp_lines // 16):
             if transposed:
                 line = first_line + 16 * i + 8 * line_half
-                at = place((line & -64) + 16 * step + 8 * k_half + (lane & 7), line >> 3 & 7)
-                x = load_matrices(slab + at)
+                at = narrow(place((line & -64) + 8 * k_half + (lane & 7), line >> 3 & 7))
+                x = load_matrices(narrow(slab + at) + 16 * step * SLAB_BYTES)
             else:
-                at = first_line * SLAB_BYTES + place(8 * line_half + (lane & 7), 2 * step + k_half)
-                x = load_matrices(opaque(slab + at) + 16 * i * SLAB_BYTES)
-            fragments[i, 0], fragments[i, 1], fragments[i, 2], fragments[i, 3] = x
+                at = narrow(place(first_line + 8 * line_half + (lane & 7), 2 * step + k_half))
+                x = load_matrices(narrow(slab + at) + 16 * i * SLAB_BYTES)
+            for each in range(4):
+                fragments[odd, i, each] = x[each]
 
     return read
