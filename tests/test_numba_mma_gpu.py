@@ -8,6 +8,7 @@ from pipeline.api import multiply, plans
 pytestmark = pytest.mark.gpu
 
 EVERYTHING = {"alpha": -2, "beta": 3, "epilogue": "bias_relu"}
+SHAPES = ["1x1x1", "67x131x203", "264x392x1096"]
 CASES = [
     ("128x256", {"dtype": "bf16"}),
     ("256x128", {"dtype": "fp16", "layout": "tn"}),
@@ -15,6 +16,7 @@ CASES = [
     ("128x128_split2", {"dtype": "int8", "layout": "nn", **EVERYTHING}),
     ("128x64", {"dtype": "tf32", "layout": "tt", "out_layout": "t", **EVERYTHING}),
     ("64x128_split3", {"dtype": "fp16", "layout": "tt", "out_layout": "t", **EVERYTHING}),
+    ("64x96", {"dtype": "bf16", "layout": "tn", "epilogue": "bias"}),
     ("64x64", {"dtype": "fp8", "dtype.scale_a": "row", "dtype.scale_b": "row"}),
     ("32x64_split2", {"dtype": "fp8_e5m2", "dtype.b": "e4m3", "epilogue": "bias"}),
     ("16x64_split4", {"dtype": "bf16"}),
@@ -25,9 +27,15 @@ CASES = [
 
 @pytest.mark.parametrize(("variant", "keys"), CASES)
 def test_every_tile_and_format(variant, keys):
-    shapes = ["1x1x1", "67x131x203", "264x392x1096"]
-    results = pipeline.check("numba_cuda", variant=variant, shape=shapes, **keys)
-    assert [row.status for row in results.records] == ["ok"] * len(shapes)
+    results = pipeline.check("numba_cuda", variant=variant, shape=SHAPES, **keys)
+    assert [row.status for row in results.records] == ["ok"] * len(SHAPES)
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp16", "tf32", "int8", "fp8"])
+@pytest.mark.parametrize("layout", ["nn", "nt", "tn", "tt"])
+def test_every_format_in_every_layout(dtype, layout):
+    keys = {"dtype": dtype, "layout": layout, "shape": "208x336x1104"}
+    assert pipeline.check("numba_cuda", variant="64x64", **keys).records[0].status == "ok"
 
 
 def test_a_graph_replays_a_split_and_a_packed_operand():

@@ -22,6 +22,7 @@ enum {
     LEAST_HELD_LINES = 256,
     LEAST_HELD_TILES = 4, /* for each thread */
     HELD_TILE_LINES = 32,
+    MOST_THREAD_TILES = 4, /* that the search adds to its best */
     USUAL_L2_BYTES = 512 << 10,
 };
 
@@ -38,6 +39,8 @@ static int64_t block_bytes(void) {
 static int64_t even_part(int64_t total, int64_t most, int64_t multiple) {
     return round_up(ceil_div(total, ceil_div(total, most)), multiple);
 }
+
+static bool is_dot_unit(const arithmetic* reals) { return !reals->multiply_unpacked; }
 
 static int64_t most_rows(const gemm_problem* problem) {
     int64_t rows = problem->groups ? 0 : problem->m;
@@ -72,6 +75,16 @@ static bool needs_no_packing(const gemm_problem* problem, const schedule* plan) 
            (plan->a_is_left ? !a->column_major : b->column_major);
 }
 
+/* How far the slowest thread is expected to fall behind, in tiles. Smaller tiles then pay, but not
+ * on a few cores, nor where they cost much packing or cut a thin problem's long runs. */
+static double expected_lag(const gemm_problem* problem, int64_t rows, const schedule* plan) {
+    const bool is_thin = (plan->a_is_left ? rows : problem->n) <= MOST_THIN_LINES;
+    const bool right_has_runs = plan->a_is_left ? !problem->tensors[GEMM_B].column_major
+                                                : problem->tensors[GEMM_A].column_major;
+    const bool packs_cheaply = !plan->packs_right || is_dot_unit(plan->reals);
+    return plan->threads > 2 && packs_cheaply && !(is_thin && right_has_runs) ? 0.5 : 0;
+}
+
 /* Tries the grids of up to a few tiles a thread, for the one whose last thread ends soonest. */
 static void choose_tiles(const gemm_problem* problem, int64_t rows, schedule* plan) {
     const int64_t strip = plan->reals->strip_lines, panel = plan->reals->panel_lines;
@@ -81,14 +94,16 @@ static void choose_tiles(const gemm_problem* problem, int64_t rows, schedule* pl
     const int64_t least_down = ceil_div(rows, plan->a_is_left ? MOST_LEFT_LINES : most_right);
     const int64_t least_across =
         ceil_div(problem->n, plan->a_is_left ? most_right : MOST_LEFT_LINES);
+    const double lag = expected_lag(problem, rows, plan);
     double best_cost = 0;
-    for (int64_t down = least_down; down < least_down + plan->threads; ++down) {
+    for (int64_t down = least_down; down < least_down + 4 * plan->threads; ++down) {
         const int64_t tile_rows = round_up(ceil_div(rows, down), row_multiple);
         const int64_t row_tiles = count_row_tiles(problem, tile_rows);
-        for (int64_t across = least_across; across < least_across + plan->threads; ++across) {
+        for (int64_t across = least_across; across < least_across + 4 * plan->threads; ++across) {
             const int64_t tile_cols = round_up(ceil_div(problem->n, across), col_multiple);
             const int64_t tiles = row_tiles * ceil_div(problem->n, tile_cols);
-            const double cost = (double)ceil_div(tiles, plan->threads) *
+            if (best_cost && tiles > MOST_THREAD_TILES * plan->threads + plan->tiles) break;
+            const double cost = (ceil_div(tiles, plan->threads) + lag) *
                                 (tile_rows * tile_cols + PACKING_COST * (tile_rows + tile_cols));
             if (best_cost && cost >= best_cost) continue;
             best_cost = cost;
@@ -107,10 +122,9 @@ static void try_holding_right(const gemm_problem* problem, int64_t rows, schedul
     const int64_t all_right = plan->a_is_left ? problem->n : rows;
     const int64_t panel = reals->panel_lines, line_bytes = problem->k * reals->packed_bytes;
     const int64_t fitting = smaller(block_bytes() / line_bytes / panel * panel, MOST_BLOCK_LINES);
-    const bool is_dot_unit = !reals->multiply_unpacked;
     if (!plan->packs_right || all_left <= MOST_THIN_LINES) return;
     if (problem->activation == GEMM_SWIGLU && plan->a_is_left) return; /* two blocks by turns */
-    if (fitting < all_right && !(is_dot_unit && fitting >= LEAST_HELD_LINES)) return;
+    if (fitting < all_right && !(is_dot_unit(reals) && fitting >= LEAST_HELD_LINES)) return;
     const int64_t right = even_part(all_right, fitting, panel);
     const int64_t left = round_up(HELD_TILE_LINES, reals->strip_lines);
     const int64_t tile_rows = plan->a_is_left ? left : right;
@@ -149,7 +163,7 @@ schedule make_schedule(const gemm_problem* problem, const instruction_set* instr
         (double)problem->batch * problem->k *
         ((double)problem->m * problem->n + PACKING_COST * (problem->m + problem->n));
     const bool packs_right =
-        !reals->multiply_unpacked || smaller(rows, problem->n) > MOST_UNPACKED_LINES;
+        is_dot_unit(reals) || smaller(rows, problem->n) > MOST_UNPACKED_LINES;
     schedule plan = {
         .instructions = instructions,
         .reals = reals,
