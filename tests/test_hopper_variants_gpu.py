@@ -39,6 +39,8 @@ FAMILIES = {
         *("bf16", ONE_WAVE, {"epilogue": "bias"}),
         "128x176_cluster2x1x2 256x96_swapped_cluster1x2x4 64x72_cluster1x1x3 192x64_cluster1x1x8",
     ),
+    "seated": ("bf16", ONE_WAVE, {"layout": "nn"}, "64x64_seated3 192x104_swapped_seated2"),
+    "seated with block scales": ("fp8_block", ONE_WAVE, {}, "128x160_seated2"),
     "persistent": ("fp16", WAVES, {}, "128x88_cluster2x1 256x72_swapped 192x104 128x64_plain"),
     "alternating": ("bf16", WAVES, {}, "128x96_pingpong 64x128_swapped_pingpong_cluster2x1"),
     "streamed": ("bf16", WAVES, {}, "128x128_cluster2x1_stream 128x128_split3_plain 192x96_split2"),
@@ -178,6 +180,39 @@ def test_random_variants_on_random_problems(device):
     compile_all([pair for case, names in drawn for pair in itertools.product([case], names)])
     for case, variants in drawn:
         check(device, case, variants)
+
+
+@pytest.mark.parametrize(
+    "dtype, variant", [("bf16", "64x64_seated3"), ("fp8_block", "128x160_seated2")]
+)
+def test_blocks_that_land_on_one_sm_find_other_seats(device, dtype, variant):
+    """Launches on several streams compete, so that one SM runs many blocks of a launch in turn."""
+    case, streams, repeats = (
+        problem(dtype, 300, 520, 16384, layout="nn" if dtype == "bf16" else "nt"),
+        4,
+        8,
+    )
+    values, d = inputs_of(case, np.random.default_rng(2), exact=True), case.tensors[Role.D]
+    plan, data = backend().plan(case, variant), {}
+    for role, each in values.items():
+        stored = Stored.of_values(case.tensors[role], each).packed
+        data[role] = device.allocate(stored.nbytes)
+        device.upload(data[role], stored)
+    outputs = [device.allocate(d.stored_bytes) for _ in range(streams * repeats)]
+    for each in outputs:
+        device.fill(each, POISON, d.stored_bytes)
+    device.synchronize()
+    lanes = [
+        (device.allocate(plan.workspace_bytes), device.driver.get("stream_create", 0))
+        for _ in range(streams)
+    ]
+    for output, lane in zip(outputs, itertools.cycle(lanes)):
+        plan.bind(Arguments(data | {Role.D: output}, *lane))()
+    device.synchronize()
+    expected = product(case, values)
+    for each in outputs:
+        result = Stored.of_bytes(d, device.download(each, d.stored_bytes))
+        assert np.array_equal(result.values(), expected)
 
 
 def test_a_launch_reads_what_the_one_before_it_wrote(device):

@@ -98,6 +98,31 @@ struct OperandStream {
             }
         });
     }
+
+    // Only the boxes that hold `count` lines, of an operand that no block shares.
+    template <typename Start>
+    HOPPER_DEVICE void load_lines(Ring& ring, int first_line, int count, BlockRange blocks,
+                                  Timeline& timeline, Start start) const {
+        const int box_lines = source.box_lines, loaded = round_up(count, box_lines);
+        int byte = blocks.first * kBlockBytes;
+        start();
+#pragma unroll 1
+        for (int left = blocks.count; left > 0; --left, ring.advance()) {
+            timeline.begin(kWaitingForSpace);
+            ring.wait_for_space();
+            timeline.begin(kLoading);
+            if (elect_one()) {
+                const uint32_t stage = first_stage + ring.stage * stage_bytes;
+                barrier_arrive_expecting(ring.full(), loaded * kBlockBytes);
+#pragma unroll 1
+                for (int line = 0; line < loaded; line += box_lines)
+                    tma_load(stage + line * kBlockBytes, maps.whole, {byte, first_line + line, 0},
+                             ring.full());
+            }
+            __syncwarp();
+            byte += blocks.step * kBlockBytes;
+        }
+    }
 };
 
 // Copies kWords words of scales a stage for each of `count` lines, kLineStep lines apart. TMA

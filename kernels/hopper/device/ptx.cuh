@@ -15,6 +15,12 @@ HOPPER_DEVICE int lane_index() { return threadIdx.x % 32; }
 HOPPER_DEVICE int uniform(int value) { return __shfl_sync(~0u, value, 0); }
 HOPPER_DEVICE int warp_index() { return uniform(threadIdx.x / 32); }
 
+HOPPER_DEVICE uint32_t sm_number() {
+    uint32_t sm;
+    asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
+    return sm;
+}
+
 HOPPER_DEVICE bool elect_one() {
     uint32_t elected;
     asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p;}"
@@ -301,6 +307,13 @@ HOPPER_DEVICE uint32_t transpose_8x8(uint32_t pair) {
 }
 
 // Flags in global memory
+
+// A value that other data will not hold by chance, so the workspace need not start as zeros.
+constexpr uint64_t kFlagSet = 0xFFA7C3D19E5B26F1;
+
+HOPPER_DEVICE uint64_t exchange(uint64_t* flag, uint64_t value) {
+    return atomicExch(reinterpret_cast<unsigned long long*>(flag), value);
+}
 
 HOPPER_DEVICE void store_releasing(uint64_t* flag, uint64_t value) {
     asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(flag), "l"(value) : "memory");

@@ -36,7 +36,8 @@ double corrected_us(const Estimate& estimate) {
         for (int i = 0; i < kTraitCount; ++i) sum += neuron.weights[i] * inputs[i];
         total += neuron.output * std::max(sum, 0.0f);
     }
-    const bool is_risky = !traits.skinny && traits.cluster_rows + traits.cluster_cols == 0 &&
+    const bool is_risky = !traits.skinny && !traits.seated &&
+                          traits.cluster_rows + traits.cluster_cols == 0 &&
                           traits.per_unit_down < 1 && traits.per_unit_across < 1;
     return estimate.time_us * std::exp(std::clamp(total, -kMostCorrection, kMostCorrection)) *
            (is_risky ? kUnclusteredRisk : 1);

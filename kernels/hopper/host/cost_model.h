@@ -6,6 +6,7 @@
 // `python -m benchmarks.cost_model.fit` fits both.
 #pragma once
 
+#include <bitset>
 #include <cmath>
 
 #include "costs.h"
@@ -21,7 +22,7 @@ struct Traits {
     float rows, cols, cluster_rows, cluster_cols, parts;
     float per_unit_down, per_unit_across, busy, per_round;
     float promotes, streams, pingpong, stores_columns, k_outermost, straddles, odd_width,
-        whole_slabs;
+        whole_slabs, seated;
 };
 
 struct Estimate {
@@ -95,11 +96,33 @@ Estimate with_common_traits(Estimate estimate, const Gemm& gemm, const Variant& 
     traits.cluster_cols = 2 - 2.0 / variant.cluster_cols;
     traits.parts = 2 - 2.0 / parts;
     traits.promotes = gemm.promotes, traits.pingpong = variant.pingpong;
+    traits.seated = variant.seated > 0;
     for (const Operand* operand : {&gemm.x, &gemm.y}) {
         traits.k_outermost += operand->bits() == 16 && !operand->k_major ? 0.5 : 0;
         traits.straddles += straddles(*operand) ? 0.5 : 0;
     }
     return estimate;
+}
+
+// The most lines that any GPC fetches in a k-block, for each of its 16 SMs.
+double seated_lines(const Waves& waves, int band, double x_lines, double y_lines) {
+    double most = 0;
+    int unit = 0;
+    for (const int end : kGpcEnds) {
+        std::bitset<kSeats> downs, acrosses;
+        for (; unit < std::min(end, waves.units); ++unit) {
+            const int per_matrix = waves.units_down * waves.units_across;
+            const int batch = unit / per_matrix,
+                      top = unit % per_matrix / waves.units_across / band * band;
+            const int index = unit % per_matrix - top * waves.units_across;
+            const int height = std::min(band, waves.units_down - top), across = index / height;
+            downs.set(batch * waves.units_down + top + index % height);
+            acrosses.set(batch * waves.units_across +
+                         (top / band % 2 ? waves.units_across - 1 - across : across));
+        }
+        most = std::max(most, downs.count() * x_lines + acrosses.count() * y_lines);
+    }
+    return most / kGpcEnds[0];
 }
 
 class TiledEstimate {
@@ -169,6 +192,8 @@ class TiledEstimate {
 
     // Neighbouring SMs that ask for the same lines at once are served together.
     double lines_from_l2() const {
+        if (variant_.seated)
+            return costs_.seated * seated_lines(waves_, variant_.seated, x_fetched(), y_fetched());
         const bool neighbours_share_y = waves_.units_down > 1 && form_.depth == 1;
         return x_fetched() + y_fetched() * (neighbours_share_y ? costs_.shared_by_neighbours : 1);
     }

@@ -39,6 +39,7 @@ struct Costs {
     double receive_us = 0.0005096;
     double l2_us = 0.001443;
     double shared_by_neighbours = 0.6786;
+    double seated = 2.2;
     double latency_us = 0.4844;
     double loaded_latency_us = 0.9528;
     double sharer_latency_us = 0.0007736;

@@ -6,6 +6,8 @@
 
 namespace hopper {
 
+constexpr int kGroupBoxLines = 32;  // a tile loads no box that lies past its group's end
+
 Schedule schedule_of(const Gemm& gemm, const Variant& variant, const Waves& waves) {
     Schedule plan{Divisor(variant.cluster_rows), Divisor(variant.plane()), variant.cluster_cols};
     for (int across = 0; across < variant.cluster_cols; ++across)
@@ -80,8 +82,9 @@ void enqueue_tiled(Gemm gemm, const Variant& variant, const Device& device, Reco
     TiledParams params{};
     params.k_blocks = gemm.x.k_blocks();
     params.schedule = schedule_of(gemm, variant, waves);
-    params.sources[0] = launcher.source_of(
-        gemm.x, {variant.rows, variant.cluster_cols, !gemm.groups, form.x_run}, params.maps[0]);
+    const Launcher::Tiling x_tiling{gemm.groups ? kGroupBoxLines : variant.rows,
+                                    variant.cluster_cols, !gemm.groups, form.x_run};
+    params.sources[0] = launcher.source_of(gemm.x, x_tiling, params.maps[0]);
     params.sources[1] = launcher.source_of(
         gemm.y, {variant.cols, variant.cluster_rows, true, form.y_run}, params.maps[1]);
     params.x_scales = gemm.x.fp32_scale_words(), params.y_scales = gemm.y.fp32_scale_words();
@@ -91,17 +94,17 @@ void enqueue_tiled(Gemm gemm, const Variant& variant, const Device& device, Reco
     if (!launcher.has_launched() && !gemm.is_brief()) choose_heads(params, gemm, variant, device);
 
     const int64_t streaming_blocks = waves.streamers * variant.plane();
-    params.flags = launcher.take<uint64_t>(streaming_blocks * 4 * form.groups());
+    params.flags =
+        launcher.take<uint64_t>(form.seated ? kSeats : streaming_blocks * 4 * form.groups());
     params.partial_sums = launcher.take<uint4>(streaming_blocks * variant.rows * variant.cols / 4);
 
     if (routes) form.routed = true, params.chosen_product = &records.route->product;
     if (routes >> kInt8Route & 1) form.other_mode = kInt8;
     form.routed_to_fp8 = variant.may_fold_to_fp8;
     const int cluster_blocks = variant.cluster_blocks();
+    const int64_t blocks = form.seated ? kSeats : int64_t(waves.clusters) * cluster_blocks;
     launcher.launch({"tiled/kernel.cuh", "TiledGemm", form},
-                    {int64_t(waves.clusters) * cluster_blocks, form.threads(), form.shared_bytes(),
-                     cluster_blocks},
-                    &params);
+                    {blocks, form.threads(), form.shared_bytes(), cluster_blocks}, &params);
 }
 
 }  // namespace hopper

@@ -100,6 +100,8 @@ class Candidates {
             if (!why_tile_unfit(gemm, variant)) add_if_fit(gemm, variant);
         };
         add_if_fit(gemm, usual);
+        if (usual.plane() == 1 && 2 * units > kSeats && units <= kSeats && device_.sms == kSeats)
+            add_seated(gemm, usual);
         if (units > resident) add_changed([](Variant& variant) { variant.pingpong = true; });
         if (units > resident && gemm.groups)
             add_changed([](Variant& variant) { variant.persistent = false; });
@@ -110,6 +112,16 @@ class Candidates {
         for (int split : {2, 3, 4})
             if (units % resident * split <= resident)
                 add_changed([&](Variant& variant) { variant.split = split; });
+    }
+
+    void add_seated(const Gemm& gemm, Variant variant) {
+        const Waves waves = waves_of(gemm, variant, device_);
+        const auto lines = [&](int band) {
+            return seated_lines(waves, band, variant.rows, variant.cols);
+        };
+        for (int band = 2; band <= std::min(waves.units_down, 9); ++band)
+            if (!variant.seated || lines(band) < lines(variant.seated)) variant.seated = band;
+        if (variant.seated && waves.units_across > 1) add_if_fit(gemm, variant);
     }
 
     void add_if_fit(const Gemm& gemm, Variant variant) {

@@ -9,6 +9,7 @@
 #include "../passes/microscaled.cuh"
 #include "../skinny/params.h"
 #include "../tiled/params.h"
+#include "../tiled/seats.h"
 #include "code.h"
 #include "device.h"
 #include "gemm.h"
@@ -22,6 +23,7 @@ struct Variant {
     bool pingpong = false;
     int cluster_rows = 1, cluster_cols = 1, cluster_depth = 1;
     bool across = false;  // tiles are taken row by row, and not in bands
+    int seated = 0;       // each SM has a tile of its own, in bands of this many
     int split = 1;  // skinny: blocks of a cluster; tiled: clusters for a tile of the last wave
     bool streams = false;  // the last two waves are shared evenly
     bool persistent = true;
@@ -50,6 +52,7 @@ std::string Variant::name() const {
         text += "_cluster" + to_string(cluster_rows) + "x" + to_string(cluster_cols);
     if (cluster_depth > 1) text += "x" + to_string(cluster_depth);
     if (across) text += "_across";
+    if (seated) text += "_seated" + to_string(seated);
     if (split > 1) text += "_split" + to_string(split);
     if (streams) text += "_stream";
     if (!persistent) text += "_plain";
@@ -69,6 +72,7 @@ bool Variant::parse(const char* text) {
     std::sscanf(skinny ? after("skinny_") : text, "%3dx%3d", &rows, &cols);
     if (const char* sizes = after("_cluster"))
         std::sscanf(sizes, "%1dx%1dx%1d", &cluster_rows, &cluster_cols, &cluster_depth);
+    if (const char* count = after("_seated")) std::sscanf(count, "%1d", &seated);
     if (const char* count = after("_split")) std::sscanf(count, "%1d", &split);
     return name() == text;
 }
@@ -99,7 +103,7 @@ const char* why_unfit_for_skinny(const Gemm& gemm, const Variant& variant, const
     const int rows = variant.rows, cols = variant.cols;
     const Sharing sharing = sharing_of(gemm, variant);
     if (variant.swapped || variant.pingpong || variant.across || variant.streams ||
-        !variant.persistent || variant.may_fold_to_fp8 ||
+        !variant.persistent || variant.may_fold_to_fp8 || variant.seated ||
         variant.plane() * variant.cluster_depth > 1)
         return "a skinny tile takes no suffix but _split";
     if (gemm.groups || x.bits() == 32 || gemm.epilogue.d.format == GEMM_INT32)
@@ -185,13 +189,14 @@ Waves waves_of(const Gemm& gemm, const Variant& variant, const Device& device) {
     return waves;
 }
 
-// In units. A wave of 128 x 256 tiles in a band of 2048 rows is square. With short lines the output
-// would push Y out of L2 between bands, and X stays there even in a band twice as tall.
+// In units, and as even as can be. A wave of 128 x 256 tiles in a band of 2048 rows is square. With
+// short lines the output would push Y out of L2 between bands, and X stays there in a taller one.
 int band_height(const Gemm& gemm, const Variant& variant, const Waves& waves) {
     if (variant.across) return 1;
-    const int band_rows = gemm.x.line_bytes() <= 2048 ? 4096 : 2048,
-              unit_rows = variant.rows * variant.cluster_rows;
-    return std::clamp((band_rows + unit_rows / 2) / unit_rows, 1, waves.units_down);
+    if (variant.seated) return std::min(variant.seated, waves.units_down);
+    const int most_rows = gemm.x.line_bytes() <= 2048 ? 4608 : 2816;
+    const int most_units = std::max(most_rows / (variant.rows * variant.cluster_rows), 1);
+    return ceil_div(waves.units_down, ceil_div(waves.units_down, most_units));
 }
 
 Store store_of(const Gemm& gemm, int written_cols) {
@@ -225,6 +230,7 @@ TiledForm tiled_form_of(const Gemm& gemm, const Variant& variant, const Waves& w
     form.grouped = gemm.groups > 0;
     form.one_tile =
         waves.clusters == waves.units && !form.streams && !form.grouped && !form.pingpong;
+    form.seated = variant.seated > 0;
     form.mode = form.other_mode = gemm.mode();
     form.promotes = promotes;
     form.x_run = gemm.x.paired ? kShortRun : 0, form.y_run = y_run_of(gemm, variant);
@@ -287,13 +293,17 @@ const char* why_schedule_unfit(const Gemm& gemm, const Variant& variant, const D
     if (form.stages() < std::max(3, form.groups() + 1) || form.buffers() < buffers ||
         form.inbox_bytes() > form.tray_room())
         return "it would not fit in shared memory";
+    if (variant.seated && (!form.one_tile || blocks > 1 || waves.units > kSeats || variant.across ||
+                           !variant.persistent || gemm.microscaled()))
+        return "seats are for one wave of tiles, with no other suffix but _swapped";
+    if (variant.seated && k_blocks_of(gemm) <= form.stages()) return "K is too short for seats";
     return nullptr;
 }
 
 // Null if the variant can run the problem.
 const char* why_unfit(const Gemm& gemm, const Variant& variant, const Device& device) {
-    if (std::min(
-            {variant.cluster_rows, variant.cluster_cols, variant.cluster_depth, variant.split}) < 1)
+    if (std::min({variant.cluster_rows, variant.cluster_cols, variant.cluster_depth, variant.split,
+                  variant.seated + 1}) < 1)
         return "a count is zero";
     if (variant.skinny) return why_unfit_for_skinny(gemm, variant, device);
     const char* reason = why_tile_unfit(gemm, variant);

@@ -3,6 +3,7 @@
 
 #include "../device/mainloop.cuh"
 #include "partial_sums.cuh"
+#include "seating.cuh"
 #include "writer.cuh"
 
 namespace hopper {
@@ -65,6 +66,11 @@ HOPPER_DEVICE void consume_tiles(const TiledParams& params, int all_blocks, Ring
     Scheduler<Layout> scheduler(params, all_blocks);
     const Stages stages = stages_of<Layout>(warp);
     Tile next;
+    if constexpr (Layout::kSeated) {
+        const int wanted = Seating<Layout>::wanted(), given = Seating<Layout>::given();
+        if (given != wanted && wanted < params.schedule.units) skip_blocks(ring, Layout::kStages);
+        scheduler.sit_at(given);
+    }
     bool has_tile = scheduler.next(next);
     wait_for_previous_kernel();
     let_next_kernel_start();

@@ -25,6 +25,7 @@ struct TiledGemm {
         const int warp = warp_index(), plane = params.schedule.plane.value;
         Ring ring{shared_base() + Layout::kBarriers, Layout::kStages, plane,
                   Seat<Layout::kDepth>(params.schedule).part * plane};
+        if constexpr (Layout::kSeated) Seating<Layout>::look_up();
         if (warp < kWarps) {
             if (warp < 8)
                 prefetch_head(params.heads[warp / 4], pairing_of<Layout>(params, warp >= 4));
@@ -74,6 +75,8 @@ struct TiledGemm {
             produce_tiles<Layout>(params, k_blocks, ring, role == 1, timeline);
         } else if (role == 3 || !Layout::kScaleCols) {
             wait_for_barriers<Layout>(ring);
+            if constexpr (Layout::kSeated)
+                if (role == 3) Seating<Layout>::claim(params.flags);
             if (role == 3 && params.tile_log.is_kept()) log_tiles<Layout>(params, k_blocks);
         } else if constexpr (Layout::kScaleCols > 0) {
             produce_scales<Layout>(params, k_blocks, ring);

@@ -22,6 +22,7 @@ struct TiledForm {
     int depth;     // blocks of a cluster that share a tile and divide K
     int streams;   // tiles may be divided along K among clusters
     int one_tile;  // for each block
+    int seated;    // and that tile goes by the block's SM
     int grouped;
     int routed;         // an earlier kernel chooses between the modes
     int routed_to_fp8;  // or a third, kBothE5m2, which promotes
@@ -153,7 +154,7 @@ struct TiledLayout {
     static constexpr TiledForm kForm{kFields...};
     static constexpr int kRows = kForm.rows, kCols = kForm.cols, kDepth = kForm.depth;
     static constexpr bool kPingpong = kForm.pingpong, kStreams = kForm.streams;
-    static constexpr bool kOneTile = kForm.one_tile;
+    static constexpr bool kOneTile = kForm.one_tile, kSeated = kForm.seated;
     static constexpr bool kGrouped = kForm.grouped, kPromotes = kForm.promotes;
     static constexpr Mode kMode = kForm.mode, kOtherMode = kForm.other_mode;
     static constexpr int kScaleCols = kForm.scale_cols, kParts = kForm.parts();

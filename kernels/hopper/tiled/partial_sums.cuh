@@ -23,9 +23,6 @@ HOPPER_DEVICE void add_quad(Value* sums, uint4 quad) {
     add_word(sums[3], quad.z), add_word(sums[2], quad.w);
 }
 
-// A value that other data will not hold by chance, so the workspace need not start as zeros.
-constexpr uint64_t kPublished = 0xFFA7C3D19E5B26F1;
-
 // For a streamed tile, through L2. The cluster that holds the tile's last k-block adds what the
 // clusters before it publish. By a whole warp; returns whether its sums are now complete.
 template <typename Layout, typename Value, int kSums>
@@ -44,7 +41,7 @@ HOPPER_DEVICE bool add_up_stream(Value (&sums)[kSums], const TiledParams& params
         for (int i = 0; i < kSums / 4; ++i)
             __stcg(quads_of(seat.cluster) + 32 * i, quad_of(sums + 4 * i));
         __syncwarp();
-        if (elect_one()) store_releasing(params.flags + slot_of(seat.cluster), kPublished);
+        if (elect_one()) store_releasing(params.flags + slot_of(seat.cluster), kFlagSet);
         __syncwarp();
         return false;
     }
@@ -54,7 +51,7 @@ HOPPER_DEVICE bool add_up_stream(Value (&sums)[kSums], const TiledParams& params
          --other) {
         // The whole warp waits, or the compiler would treat the tile loop as divergent.
         uint64_t* flag = params.flags + slot_of(other);
-        while (__any_sync(~0u, load_acquiring(flag) != kPublished)) continue;
+        while (__any_sync(~0u, load_acquiring(flag) != kFlagSet)) continue;
         if (elect_one()) *flag = 0;
         __syncwarp();
 #pragma unroll

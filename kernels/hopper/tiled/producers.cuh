@@ -3,6 +3,7 @@
 
 #include "../device/producers.cuh"
 #include "scheduler.cuh"
+#include "seating.cuh"
 
 namespace hopper {
 
@@ -27,9 +28,26 @@ HOPPER_DEVICE Pairing pairing_of(const TiledParams& params, bool is_y) {
     return {Layout::kYRun, is_y ? params.epilogue.cols : 0};
 }
 
+// The ring is filled for the wanted seat before the block knows whether it gets it.
+template <typename Layout, typename Load>
+HOPPER_DEVICE void load_seated(Scheduler<Layout>& scheduler, const Ring& ring, Load load) {
+    const auto start = [&] { wait_for_barriers<Layout>(ring), wait_for_previous_kernel(); };
+    const int wanted = Seating<Layout>::wanted();
+    Tile tile;
+    scheduler.sit_at(wanted);
+    if (scheduler.next(tile))
+        load(tile, BlockRange{0, Layout::kStages, 1}, start);
+    else
+        start();
+    const int given = Seating<Layout>::given(), loaded = given == wanted ? Layout::kStages : 0;
+    scheduler.sit_at(given);
+    if (scheduler.next(tile)) load(tile, BlockRange{loaded, tile.k_end - loaded, 1}, [] {});
+}
+
 // A producer's walk. `load` calls its last argument when it is about to touch the ring.
 template <typename Layout, typename Load>
 HOPPER_DEVICE void for_each_tile(Scheduler<Layout>& scheduler, const Ring& ring, Load load) {
+    if constexpr (Layout::kSeated) return load_seated(scheduler, ring, load);
     int count = 0;
     for (Tile tile; !(Layout::kOneTile && count) && scheduler.next(tile); ++count)
         load(tile, blocks_of(tile, count % 2), [&] {
@@ -58,6 +76,9 @@ HOPPER_DEVICE void produce_tiles(const TiledParams& params, int k_blocks, Ring& 
         << ring.first_sharer;
     stream.pairing = pairing_of<Layout>(params, is_y);
     for_each_tile(scheduler, ring, [&](const Tile& tile, BlockRange blocks, auto start) {
+        if (Layout::kGrouped && !is_y)
+            return stream.load_lines(ring, tile.row, min(tile.row_end - tile.row, Layout::kRows),
+                                     blocks, timeline, start);
         stream.load(ring, is_y ? tile.y_batch : tile.batch,
                     is_y ? tile.col * Layout::kSumsPerCol : tile.row * Layout::kSumsPerRow, blocks,
                     timeline, start);
@@ -87,6 +108,7 @@ template <typename Layout>
 HOPPER_DEVICE void log_tiles(const TiledParams& params, int k_blocks) {
     wait_for_previous_kernel();
     Scheduler<Layout> scheduler(params, k_blocks);
+    if constexpr (Layout::kSeated) scheduler.sit_at(Seating<Layout>::given());
     for (Tile tile; lane_index() == 0 && scheduler.next(tile);) {
         const int rows = min(Layout::kResultRows, tile.row_end - tile.row);
         if (rows > 0 && tile.col < params.epilogue.cols)

@@ -60,6 +60,8 @@ class Scheduler {
 
     HOPPER_DEVICE int k_blocks() const { return k_blocks_; }
 
+    HOPPER_DEVICE void sit_at(int seat) { unit_ = seat; }
+
     // Where a cluster's stretch of the stream begins.
     HOPPER_DEVICE int stretch_start(int cluster) const {
         const int length = (plan_.units - plan_.whole_units) * k_blocks_;
@@ -75,7 +77,7 @@ class Scheduler {
         tile.k_begin = part_start<Layout>(k_blocks_, seat.part);
         tile.k_end = part_start<Layout>(k_blocks_, seat.part + 1);
         if constexpr (Layout::kGrouped) return place_in_group(unit, tile);
-        if (!Layout::kOneTile && unit >= plan_.whole_units)
+        if ((!Layout::kOneTile || Layout::kSeated) && unit >= plan_.whole_units)
             return Layout::kStreams && next_in_stream(tile);
         place_in_matrix(unit, tile);
         return true;
