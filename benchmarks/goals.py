@@ -17,7 +17,7 @@ PADDED_MM = Path(__file__).parent / "padded_mm.py"
 # 32 uneven experts with 128 rows on average.
 EXPERTS = [128 + (37 * expert % 32 - 16) * 6 + 3 for expert in range(32)]
 
-H100 = ("hw=h100", "timing.turns=9")
+H100 = ("hw=h100", "timing.turns=7")
 HOPPER = (*H100, "backend=hopper")
 FIRST = (*HOPPER, "backend.hopper.search=first")
 

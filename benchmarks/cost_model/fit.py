@@ -28,6 +28,7 @@ CONSTANT = re.compile(r"(?<=    double )(\w+) = ([\d.e+-]+);")
 
 NOISE = 0.02  # errors beyond this count as outliers
 PULL = 0.03  # towards the present constants, so that those which the data cannot tell stay put
+FEWEST_RIVALS = 8  # among fewer variants, a choice shows little
 NETWORKS, NEURONS, DECAY = 3, 24, 1e-5  # their mean errs less than any one of them
 
 
@@ -75,7 +76,7 @@ def fit_correction(points: Points, constants: np.ndarray) -> np.ndarray:
 def regret_lines(points: Points) -> Iterator[str]:
     estimates_us = points.ranked_us()
     groups: dict[tuple[str, bool], list[float]] = {}
-    for case in points.cases:
+    for case in (each for each in points.cases if len(each.variants) >= FEWEST_RIVALS):
         times_us = points.times_us[case.points]
         regret = times_us[estimates_us[case.points].argmin()] / times_us.min()
         groups.setdefault((case.group, case.held_out), []).append(regret)

@@ -23,8 +23,20 @@ constexpr Neuron kNeurons[] = {
 #include "correction_weights.h"
 };
 
-// Blocks that share lines without a cluster are fast only if they happen to land side by side.
-constexpr double kUnclusteredRisk = 1.02;
+// Most of the measurements are of overlapping launches. After another library's kernel, blocks land
+// elsewhere, and some variants then lose up to a quarter.
+constexpr double kPlacementRisk = 1.02;
+
+// Whether it is fast only if the blocks that share lines happen to land in one GPC.
+bool depends_on_placement(const Traits& traits) {
+    if (traits.skinny || traits.seated || traits.per_unit_down == 1 || traits.per_unit_across == 1)
+        return false;
+    const bool fetches_little =
+        traits.rows * traits.cols > 1.9 && !traits.k_outermost && !traits.promotes;
+    const float sharing = traits.cluster_rows + traits.cluster_cols;
+    const bool is_one_wave_of_pairs = sharing == 1 && traits.per_round == 1 && !traits.parts;
+    return !fetches_little && (sharing == 0 || is_one_wave_of_pairs);
+}
 
 double corrected_us(const Estimate& estimate) {
     const Traits& traits = estimate.traits;
@@ -36,11 +48,8 @@ double corrected_us(const Estimate& estimate) {
         for (int i = 0; i < kTraitCount; ++i) sum += neuron.weights[i] * inputs[i];
         total += neuron.output * std::max(sum, 0.0f);
     }
-    const bool is_risky = !traits.skinny && !traits.seated &&
-                          traits.cluster_rows + traits.cluster_cols == 0 &&
-                          traits.per_unit_down < 1 && traits.per_unit_across < 1;
     return estimate.time_us * std::exp(std::clamp(total, -kMostCorrection, kMostCorrection)) *
-           (is_risky ? kUnclusteredRisk : 1);
+           (depends_on_placement(traits) ? kPlacementRisk : 1);
 }
 
 }  // namespace hopper

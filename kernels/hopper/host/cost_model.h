@@ -104,21 +104,20 @@ Estimate with_common_traits(Estimate estimate, const Gemm& gemm, const Variant& 
     return estimate;
 }
 
-// The most lines that any GPC fetches in a k-block, for each of its 16 SMs.
+// The most lines that any GPC fetches in a k-block, for each of its SMs. The tiles are in the order
+// of Scheduler::place_in_matrix.
 double seated_lines(const Waves& waves, int band, double x_lines, double y_lines) {
+    const int height = waves.units_down, width = waves.units_across;
     double most = 0;
     int unit = 0;
     for (const int end : kGpcEnds) {
         std::bitset<kSeats> downs, acrosses;
         for (; unit < std::min(end, waves.units); ++unit) {
-            const int per_matrix = waves.units_down * waves.units_across;
-            const int batch = unit / per_matrix,
-                      top = unit % per_matrix / waves.units_across / band * band;
-            const int index = unit % per_matrix - top * waves.units_across;
-            const int height = std::min(band, waves.units_down - top), across = index / height;
-            downs.set(batch * waves.units_down + top + index % height);
-            acrosses.set(batch * waves.units_across +
-                         (top / band % 2 ? waves.units_across - 1 - across : across));
+            const int batch = unit / (height * width), in_matrix = unit % (height * width);
+            const int top = in_matrix / width / band * band, in_band = in_matrix - top * width;
+            const int own_height = std::min(band, height - top), across = in_band / own_height;
+            downs.set(batch * height + top + in_band % own_height);
+            acrosses.set(batch * width + (top / band % 2 ? width - 1 - across : across));
         }
         most = std::max(most, downs.count() * x_lines + acrosses.count() * y_lines);
     }
