@@ -1,11 +1,11 @@
 // The functions of abi.h. This is the library's only translation unit, and holds no GEMM kernel:
 // it names the ones that a plan needs, and the caller compiles them (see host/code.h).
-#include "abi_text.h"
-#include "host/enqueue_skinny.h"
-#include "host/enqueue_tiled.h"
-#include "host/ranking.h"
-#include "weights/host/enqueue.h"
-#include "weights/host/ranking.h"
+//
+// nvcc reads it once for the GPU and once for the host. A first run waits for both, so neither
+// pass is shown what it has no use for.
+#include "host/placeholder.cuh"
+
+#ifdef __CUDA_ARCH__
 
 // Only so that this library's hash, which names tuning results, changes with its kernels.
 #include "skinny/kernel.cuh"
@@ -13,6 +13,15 @@
 #include "weights/gather.cuh"
 #include "weights/kernel.cuh"
 #include "weights/pack.cuh"
+
+#else
+
+#include "abi_text.h"
+#include "host/enqueue_skinny.h"
+#include "host/enqueue_tiled.h"
+#include "host/ranking.h"
+#include "weights/host/enqueue.h"
+#include "weights/host/ranking.h"
 
 namespace hopper {
 namespace {
@@ -262,3 +271,5 @@ int gemm_timeline(void* plan, const gemm_arguments* arguments, gemm_text reply) 
     return GEMM_OK;
 }
 #endif
+
+#endif  // __CUDA_ARCH__

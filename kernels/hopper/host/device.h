@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "../device/params.h"
+#include "placeholder.cuh"
 
 namespace hopper {
 
@@ -30,9 +31,6 @@ cudaLaunchAttribute cluster_of(int blocks) {
     attribute.val.clusterDim = {unsigned(blocks), 1, 1};
     return attribute;
 }
-
-// The driver counts clusters only for a given kernel.
-__global__ void placeholder() {}
 
 cudaError_t query_device(int index, Device& device) {
     const void* kernel = reinterpret_cast<const void*>(placeholder);
