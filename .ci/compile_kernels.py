@@ -35,6 +35,7 @@ HOPPER_SAMPLE: list[tuple[str, str, dict[str, object]]] = [
     ("bf16", "128x256", {"epilogue": "bias"}),
     ("bf16", "256x192_stream", {}),
     ("bf16", "128x256", {"epilogue": "bias_swiglu"}),
+    ("fp8_block", "192x128_seated4", {"m": 1024, "n": 2048}),
     ("fp16", "192x200", {"k": 4097}),
     ("bf16", "128x192_pingpong", {"n": 4097}),
     ("tf32", "256x192_cluster1x1x2", {}),

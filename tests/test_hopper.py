@@ -57,6 +57,7 @@ def test_no_choice_for_mxfp4_depends_on_the_data_folding_into_int8(shape):
         ("128x128_cluster1x1x3", "8 times"),
         ("128x128_pingpong_stream", "exclude each other"),
         ("128x128_split9", "so many ways"),
+        ("128x128_cluster2x1_seated2", "seats are for one wave"),
         ("128x128_fp8", "only MXFP4"),
         ("skinny_33x16", "steps of 8"),
         ("skinny_64x16_swapped", "no suffix"),
