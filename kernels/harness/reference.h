@@ -8,6 +8,8 @@ struct Factor {
     const uint8_t* codes;
     const double* values; /* of every code, for formats of up to 16 bits; else null */
     const double* scales; /* [outer / scale_outer, k / scale_depth], row-major; or null */
+    const uint8_t* zero_points; /* one for each scale; or null */
+    const int32_t* groups;      /* which scale each k takes, where they are reordered; or null */
     int64_t bits, offset, outer_stride, k_stride;
     int64_t scale_outer, scale_depth, scale_pitch;
 };
@@ -23,8 +25,10 @@ DEVICE double element(const Factor& factor, int64_t outer, int64_t k) {
         default: value = ((const double*)factor.codes)[at];
     }
     if (!factor.scales) return value;
-    return value * factor.scales[outer / factor.scale_outer * factor.scale_pitch +
-                                 k / factor.scale_depth];
+    const int64_t group = factor.groups ? factor.groups[k] : k / factor.scale_depth;
+    const int64_t block = outer / factor.scale_outer * factor.scale_pitch + group;
+    if (factor.zero_points) value -= factor.zero_points[block];
+    return value * factor.scales[block];
 }
 
 /* decoded[rows, k] = rows first_row onwards of the factor. */

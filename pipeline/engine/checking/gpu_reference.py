@@ -11,7 +11,7 @@ from pipeline.errors import UsageError
 from pipeline.formats import FORMATS
 from pipeline.numerics.codec import value_table
 from pipeline.numerics.input_set import InputSet, Side, parts, sides
-from pipeline.numerics.reference import SLAB_ELEMENTS, Slab, decoded
+from pipeline.numerics.reference import SLAB_ELEMENTS, Slab
 from pipeline.numerics.threads import slices
 from pipeline.problem.tensors import Role, ceil_div
 
@@ -24,7 +24,8 @@ class _Factor(ctypes.Structure):
     _fields_ = tuple(
         (name, ctypes.c_int64)
         for name in (
-            *("codes", "values", "scales", "bits", "offset", "outer_stride", "k_stride"),
+            *("codes", "values", "scales", "zero_points", "groups"),
+            *("bits", "offset", "outer_stride", "k_stride"),
             *("scale_outer", "scale_depth", "scale_pitch"),
         )
     )
@@ -50,11 +51,8 @@ class GpuReference:
             factor_a, factor_b = (self._factor(owned, inputs, side) for side in (side_a, side_b))
             for part in parts(problem):
                 self._select(factor_a, inputs, side_a, part.batch)
-                if side_b.scaling.zero_points or side_b.scaling.reordered:  # `decode` has neither
-                    gpu.upload(b, decoded(inputs, side_b, part.weights, slice(0, n)))
-                else:
-                    self._select(factor_b, inputs, side_b, part.weights)
-                    self._decode(factor_b, slice(0, n), k, b)
+                self._select(factor_b, inputs, side_b, part.weights)
+                self._decode(factor_b, slice(0, n), k, b)
                 for rows in slices(part.rows.start, part.rows.stop, height):
                     m = rows.stop - rows.start
                     self._decode(factor_a, rows, k, a)
@@ -83,10 +81,13 @@ class GpuReference:
         if side.role is Role.B:
             outer_stride, k_stride = k_stride, outer_stride
         scales = inputs.scales(side, 0)
+        blocks = 0 if scales is None else scales.size
         return _Factor(
             codes=uploaded(stored.packed),
             values=uploaded(value_table(side.format)) if bits <= 16 else 0,
-            scales=0 if scales is None else self._allocate(owned, scales.nbytes),
+            scales=self._allocate(owned, 8 * blocks) if blocks else 0,
+            zero_points=self._allocate(owned, blocks) if scaling.zero_points else 0,
+            groups=self._allocate(owned, 4 * inputs.problem.k) if scaling.reordered else 0,
             bits=bits,
             outer_stride=outer_stride,
             k_stride=k_stride,
@@ -99,6 +100,12 @@ class GpuReference:
         factor.offset = batch * inputs.stored[side.role].tensor.strides[0]
         if (scales := inputs.scales(side, batch)) is not None:
             self._gpu.upload(factor.scales, np.ascontiguousarray(scales))
+        if factor.zero_points:
+            zero_points = side.oriented(inputs.stored[Role.ZERO_B].codes)[batch]
+            self._gpu.upload(factor.zero_points, np.ascontiguousarray(zero_points, np.uint8))
+        if factor.groups:
+            groups = inputs.stored[Role.SCALE_INDEX].codes[batch, 0]
+            self._gpu.upload(factor.groups, np.ascontiguousarray(groups, np.int32))
 
     def _decode(self, factor: _Factor, rows: slice, k: int, target: int) -> None:
         gpu, count = self._gpu, rows.stop - rows.start
