@@ -76,7 +76,7 @@ def multiply(
     ):
         return operator(x, weight, bias, activation, kernel)
     if needs_gradient(x, weight, bias):
-        return _OurLinear.apply(x, weight, bias, activation, kernel)
+        return _recorded(x, weight, bias, activation, kernel)
     return product(x, weight, bias, activation, kernel)
 
 
@@ -135,3 +135,7 @@ class _OurLinear(torch.autograd.Function):
         return output
 
     backward = staticmethod(_backward)
+
+
+# Function.apply spends microseconds preparing for torch.func, which our callers have ruled out.
+_recorded = super(torch.autograd.Function, _OurLinear).apply  # type: ignore[misc]
