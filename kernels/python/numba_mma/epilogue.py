@@ -2,7 +2,8 @@
 
 `mma` leaves each lane with scattered pairs of sums. They go through shared memory, after which a
 thread takes a *run* of eight neighbours at a time, and a warp writes whole cache lines. The
-layers' sums are added on the way.
+layers' sums are added on the way. A row there holds the first halves of its runs and then the
+second halves, so that neighbouring threads read neighbouring banks.
 """
 
 import math
@@ -12,7 +13,7 @@ import numpy as np
 from pipeline.kernels.python.numba_mma import instructions
 from pipeline.kernels.python.numba_mma.design import CHUNK_BYTES, RUN, Design
 from pipeline.kernels.python.numba_mma.inline_ptx import cuda, device
-from pipeline.kernels.python.numba_mma.instructions import store_16_bytes
+from pipeline.kernels.python.numba_mma.instructions import divide, store_16_bytes
 
 from pipeline.formats import FORMATS
 
@@ -103,7 +104,7 @@ def make_epilogue(design: Design) -> Any:
     tile = design.tile
     rows, cols, threads, pitch = tile.rows, tile.cols, tile.threads, tile.sums_pitch_bytes
     down, across, _ = tile.sums_shape
-    layers, runs_across = tile.layers, cols // RUN
+    layers, runs_across, second_halves = tile.layers, cols // RUN, pitch // 2
     rows_at_once = threads // runs_across
     sum_type = np.int32 if design.is_integer else np.float32
     to_shared, from_shared = instructions.sums_in_shared(design.is_integer)
@@ -113,10 +114,11 @@ def make_epilogue(design: Design) -> Any:
     def share(sums: Any, warp: Any, shared: int) -> None:
         cuda.syncthreads()  # others may still be reading the ring
         (layer, row, col), lane = warp, cuda.threadIdx.x & 31
-        first = shared + (layer * rows + row + (lane >> 2)) * pitch + 4 * (col + 2 * (lane & 3))
+        first = shared + (layer * rows + row + (lane >> 2)) * pitch + col // RUN * CHUNK_BYTES
+        first += (lane >> 1 & 1) * second_halves + (lane & 1) * 8
         for i in range(down):
             for j in range(across):
-                at = first + 16 * i * pitch + 4 * 8 * j
+                at = first + 16 * i * pitch + j * CHUNK_BYTES
                 to_shared(at, sums[i, j, 0], sums[i, j, 1])
                 to_shared(at + 8 * pitch, sums[i, j, 2], sums[i, j, 3])
         cuda.syncthreads()
@@ -124,10 +126,10 @@ def make_epilogue(design: Design) -> Any:
     @device
     def gather(run: Any, at: int) -> None:
         run[0], run[1], run[2], run[3] = from_shared(at)
-        run[4], run[5], run[6], run[7] = from_shared(at + CHUNK_BYTES)
+        run[4], run[5], run[6], run[7] = from_shared(at + second_halves)
         for layer in range(1, layers):
             for half in range(2):
-                part = from_shared(at + layer * rows * pitch + half * CHUNK_BYTES)
+                part = from_shared(at + layer * rows * pitch + half * second_halves)
                 for i in range(4):
                     run[4 * half + i] += part[i]
 
@@ -136,11 +138,12 @@ def make_epilogue(design: Design) -> Any:
         share(sums, warp, shared)
         entry, top, left = place
         run = cuda.local.array(RUN, sum_type)
-        row, col = cuda.threadIdx.x // runs_across, cuda.threadIdx.x % runs_across * RUN
+        row, place_in_row = divide(cuda.threadIdx.x, runs_across)
+        col = place_in_row * RUN
         if row >= rows_at_once or left + col >= sizes.n:
             return
         while row < min(rows, sizes.m - top):
-            gather(run, shared + row * pitch + 4 * col)
+            gather(run, shared + row * pitch + place_in_row * CHUNK_BYTES)
             finish(run, output, entry, top + row, left + col, sizes.n)
             row += rows_at_once
 

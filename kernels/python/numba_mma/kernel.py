@@ -84,9 +84,11 @@ def make_kernel(design: Design) -> Any:
 
     @device
     def multiply(sums: Any, fragments: Any, step: int) -> None:
+        """Down one column and up the next: each product then reuses an operand of the last."""
         (a, b), odd = fragments, step & 1
-        for i in range(down):
-            for j in range(across):
+        for j in range(across):
+            for along in range(down):
+                i = down - 1 - along if j & 1 else along
                 pair, half = j >> 1, (j & 1) * 2  # a fragment of B serves two products
                 sums[i, j, 0], sums[i, j, 1], sums[i, j, 2], sums[i, j, 3] = mma(
                     a[odd, i, 0], a[odd, i, 1], a[odd, i, 2], a[odd, i, 3],
