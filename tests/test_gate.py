@@ -92,26 +92,47 @@ def test_a_pool_whose_helper_never_got_a_core_is_not_taken_for_one_thread():
     assert waited_shares([CpuTurn(1.0, 2.0, 1, 2, 3.0)] * 3) == [None] * 3
 
 
+def pools(pace=1.0, **works):
+    rows = ((name, *on_shared_cpu(1, work / pace, pace)) for name, work in works.items())
+    return [replace(row, backend=name, baseline="numpy", cpu_threads=2) for name, row in rows]
+
+
 @pytest.mark.parametrize(
-    ("quickest", "usual", "verdict"),
-    [(1, 1.5, "unclear"), (1.5, 1.5, "slower"), (1, 3, "slower")],
-    ids=["another core is often slow", "more work", "most launches are far slower"],
+    ("works", "pace", "slower"),
+    [
+        ({"mine": 1.5, "numpy": 1}, 1, {"mine"}),
+        ({"mine": 1.8, "numpy": 1.8}, 1, set()),
+        ({"mine": 3, "numpy": 3}, 1, {"mine", "numpy"}),
+        ({"mine": 1.7, "twin": 1.7, "numpy": 1}, 1, {"mine", "twin"}),
+        ({"mine": 1, "numpy": 0.5}, 1, set()),
+        ({"mine": 1, "numpy": 1}, 0.6, set()),
+        ({"mine": 1.6}, 1, set()),
+        ({"mine": 2.5}, 1, {"mine"}),
+    ],
+    ids=[
+        *("more work", "cores far apart", "beyond any machine", "one change slows two"),
+        *("a faster baseline", "only the paced core is faster", "no rival", "no rival, far slower"),
+    ],
 )
-def test_a_pool_is_judged_by_its_quickest_turns(quickest, usual, verdict):
-    (base,) = on_shared_cpu(1)
-    base = replace(base, cpu_threads=2)
-    samples_us = [us * (quickest if i < 5 else usual) for i, us in enumerate(base.samples_us)]
-    new = replace(base, samples_us=samples_us, time_us=float(np.median(samples_us)))
-    assert compare_rows([base], [new], DEFAULTS).changes[0].verdict == verdict
+def test_a_pool_is_judged_against_the_other_pools_of_its_turns(works, pace, slower):
+    found = compare_rows(pools(**dict.fromkeys(works, 1)), pools(pace, **works), DEFAULTS)
+    assert {each.pair.row.backend for each in found.changes if each.verdict == "slower"} == slower
 
 
-@pytest.mark.parametrize(("work", "verdict"), [(1, "unclear"), (1.5, "slower")])
+@pytest.mark.parametrize(("work", "verdict"), [(1, "same"), (1.5, "slower")])
 def test_a_stalled_pool_is_judged_by_its_unhindered_launches(work, verdict):
-    own_us = 100 * work * np.exp(np.random.default_rng(3).normal(0, 0.1, 12))
-    stalled = {"hw": "cpu", "cpu_wait": 0.9, "samples_us": [30_000.0] * 25}
-    stalled |= {"samples_waited": [None] * 25, "samples_pace_us": [3.0] * 25}
-    stalled |= {"unhindered": list(own_us / 30_000), "unhindered_pace_us": [3.0] * 12}
-    (change,) = compare_rows(on_shared_cpu(1), [result("mine", **stalled)], DEFAULTS).changes
+    base = pools(mine=1, numpy=1)
+    stalled = {"cpu_wait": 0.9, "time_us": 30_000.0, "samples_us": [30_000.0] * 25}
+    stalled |= {"samples_waited": [None] * 25, "unhindered_pace_us": [3.0] * 25}
+    new = [
+        replace(row, unhindered=[us / 30_000 for us in row.samples_us], **stalled)
+        for row in pools(mine=work, numpy=1)
+    ]
+    change = next(
+        each
+        for each in compare_rows(base, new, DEFAULTS).changes
+        if each.pair.row.backend == "mine"
+    )
     assert change.verdict == verdict
     assert change.own_change == pytest.approx(work - 1, abs=0.12)
 

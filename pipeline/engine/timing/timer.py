@@ -61,9 +61,11 @@ class Timer:
             each.record.cpu_threads = pool_size(turns.on_cpu) if turns.on_cpu else None
             each.record.samples_waited = waited_shares(turns.on_cpu)
             each.record.samples_pace_us = [round(turn.pace_us, 3) for turn in turns.on_cpu]
-            if self._timing.mode == "burst":
-                retake(each, turns.on_cpu, partial(self._turn, each, counts=False))
-            each.record.deterministic = len(turns.checksums) == 1 if each.is_running else None
+        if self._timing.mode == "burst":
+            retake(contenders, partial(self._turn, counts=False))
+        for each in contenders:
+            checksums = self._turns[each].checksums
+            each.record.deterministic = len(checksums) == 1 if each.is_running else None
             if self._rotates:
                 each.record.rotation_bytes = each.loaded.buffers.rotation_bytes
 

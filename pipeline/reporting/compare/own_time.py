@@ -17,7 +17,6 @@ TRUSTED_SHARE = 0.7  # of its samples; a pool that is mostly stalled is slow in 
 USUAL_RESPONSE = 0.9  # a kernel's time follows the pace to this power; 0.2 to 1.3 occur
 CLOSEST_PACES = 0.25
 SIGMAS_PER_QUARTILES = 1 / 1.349
-MOST_OF_OTHER_CORES = 0.5  # what slower cores, whose pace is not read, may add to a pool's median
 ERROR_OF_MEDIAN = 1.25  # against that of a mean
 
 
@@ -26,14 +25,15 @@ class OwnShift:
     size: float
     error: float  # its standard error, from the samples
     unmatched_pace: float  # how far apart the closest paces that the two runs met still are
-    of_pool: bool = False  # then `size` is the quickest samples', which `error` does not move
 
 
 def own_level(row: Result) -> float | None:
     """Its time, less waits, over the pace. It compares only with levels of the same `pace_kind`."""
     if not waits_are_known(row):
         return None
-    level = median(each - USUAL_RESPONSE * pace for each, pace in zip(*_samples(row), strict=True))
+    level = median(
+        each - USUAL_RESPONSE * pace for each, pace in zip(*own_samples(row), strict=True)
+    )
     return level + math.log((row.time_us or math.nan) / median(row.samples_us))
 
 
@@ -48,7 +48,7 @@ def own_shift(base: Result, new: Result, heed_pace: bool) -> OwnShift | None:
         return None
     if heed_pace and pace_kind(base) != pace_kind(new):
         return None
-    (before, paces_before), (after, paces_after) = _samples(base), _samples(new)
+    (before, paces_before), (after, paces_after) = own_samples(base), own_samples(new)
     paces = heed_pace * np.subtract.outer(paces_after, paces_before).ravel()
     shifts = np.subtract.outer(after, before).ravel() - USUAL_RESPONSE * paces
     closest = np.abs(paces) <= np.quantile(np.abs(paces), CLOSEST_PACES)
@@ -58,18 +58,7 @@ def own_shift(base: Result, new: Result, heed_pace: bool) -> OwnShift | None:
     error = SIGMAS_PER_QUARTILES * (high - low) * math.sqrt((1 / len(before) + 1 / len(after)) / 2)
     unmatched = abs(float(np.median(paces[closest])))
     shift = OwnShift(size, ERROR_OF_MEDIAN * error, unmatched)
-    if heed_pace and max(base.cpu_threads or 1, new.cpu_threads or 1) > 1:
-        shift = _of_pool(shift, base, new)
     return shift if waits_are_known(new if shift.size > 0 else base) else None
-
-
-def _of_pool(usual: OwnShift, base: Result, new: Result) -> OwnShift:
-    """The pace is one core's. The others were likeliest to be as fast in the quickest sample."""
-    pace = math.log(_best_pace_us(new) / _best_pace_us(base))
-    size = math.log(least_own_us(new) / least_own_us(base)) - USUAL_RESPONSE * pace
-    if abs(usual.size) - MOST_OF_OTHER_CORES > abs(size):
-        size = usual.size - math.copysign(MOST_OF_OTHER_CORES, usual.size)
-    return OwnShift(size, usual.error + abs(usual.size - size), abs(pace), of_pool=True)
 
 
 def _is_metered(row: Result) -> bool:
@@ -84,18 +73,14 @@ def waits_are_known(row: Result) -> bool:
 
 def least_own_us(row: Result) -> float:
     """Its quickest time without waits, where those are known."""
-    return min(math.exp(min(_samples(row)[0])), *row.samples_us)
-
-
-def _best_pace_us(row: Result) -> float:
-    return min(row.samples_pace_us + row.unhindered_pace_us)
+    return min(math.exp(min(own_samples(row)[0])), *row.samples_us)
 
 
 def _is_retaken(row: Result) -> bool:
     return FEWEST_SAMPLES <= len(row.unhindered) == len(row.unhindered_pace_us)
 
 
-def _samples(row: Result) -> tuple[list[float], list[float]]:
+def own_samples(row: Result) -> tuple[list[float], list[float]]:
     """The levels and paces of the samples whose waits are known; failing that, upper bounds."""
     if _is_retaken(row):
         levels = [math.log(share * median(row.samples_us)) for share in row.unhindered]

@@ -11,6 +11,7 @@ from statistics import NormalDist, median, variance
 
 from pipeline.records.results import Result
 from pipeline.reporting.compare.own_time import OwnShift, own_shift, waits_are_known
+from pipeline.reporting.compare.pools import is_pool, pool_shift, witnesses_among
 from pipeline.reporting.model.disturbance import is_disturbed
 from pipeline.reporting.model.labels import grouped, unit
 
@@ -20,7 +21,7 @@ SUSTAINED_GPU_DRIFT = 0.03  # at the power cap, the clock follows the card's tem
 CPU_DRIFT = 0.3  # beyond what its rivals on the same case moved by
 SHARED_CPU_DRIFT = 1.0  # a virtual machine's neighbours can halve its speed, unseen
 OWN_CPU_DRIFT = 0.22  # what remains without waits and at a like pace
-POOL_DRIFT = 0.32  # the same for the quickest sample of several threads
+POOL_DRIFTS = (SHARED_CPU_DRIFT, 0.3, 0.25)  # the same for a pool, by its number of rival pools
 UNMATCHED_PACE_COST = 0.2  # kernels differ in how closely they follow the pace
 # How much of a change may be laid on the machine, if the baseline shares it, or if all rivals do.
 MOST_OF_BASELINE, MOST_OF_ALL = 0.1, 0.5
@@ -140,8 +141,11 @@ def _on_cpu(
     # A machine whose drift is known has no neighbours, and there a slower pace is a finding.
     if own := own_shift(base, new, heed_pace=drift is None):
         known = waits_are_known(base) and waits_are_known(new)
-        own_change = TimeChange(own.size, _own_margin(own, rivals, z, drift))
-        error = Z_95 * own.error if known else math.inf
+        if drift is None and (is_pool(base) or is_pool(new)):
+            own_change = _of_pool(base, new, rivals)
+        else:
+            own_change = TimeChange(own.size, _own_margin(own, rivals, z, drift))
+        error = Z_95 * (own.error + abs(own.size - own_change.size)) if known else math.inf
         return Evidence(time, error, own=own_change)
     quicker, slower = (base, new) if size > 0 else (new, base)
     witness = baseline if baseline and _stalled_alike(slower, quicker, baseline) else None
@@ -162,18 +166,30 @@ def _stalled_alike(slower: Result, quicker: Result, baseline: Timed) -> bool:
     return not few < FEWEST_SAMPLES <= many
 
 
+def _of_pool(base: Result, new: Result, rivals: list[Timed]) -> TimeChange:
+    others = [pair for pair in rivals if pair[1].backend != new.backend]
+    witnesses = witnesses_among(_asked(others))
+    size = pool_shift(base, new, witnesses)
+    is_known = waits_are_known(new if size > 0 else base)
+    drift = POOL_DRIFTS[min(len(witnesses), len(POOL_DRIFTS) - 1)]
+    return TimeChange(size if is_known else 0, math.log1p(drift))
+
+
+def _asked(rivals: list[Timed]) -> list[Timed]:
+    return sorted(rivals, key=lambda pair: pair[1].backend != pair[1].baseline)[:RIVALS]
+
+
 def _own_margin(own: OwnShift, rivals: list[Timed], z: float, drift: float | None) -> float:
     if drift is not None:
         return math.hypot(math.log1p(drift), z * own.error)
-    usual, noise = (POOL_DRIFT, 0) if own.of_pool else (OWN_CPU_DRIFT, z * own.error)
-    allowance = math.log1p(usual) + UNMATCHED_PACE_COST * own.unmatched_pace
-    return math.hypot(allowance, noise) + _crowding(rivals, _sign(own.size))
+    allowance = math.log1p(OWN_CPU_DRIFT) + UNMATCHED_PACE_COST * own.unmatched_pace
+    return math.hypot(allowance, z * own.error) + _crowding(rivals, _sign(own.size))
 
 
 def _crowding(rivals: list[Timed], direction: int) -> float:
     """Others also crowd the caches and memory. The pace misses that, and the rivals feel it."""
     shifts, of_baseline = [], 0.0
-    for base, new in sorted(rivals, key=lambda pair: pair[1].backend != pair[1].baseline)[:RIVALS]:
+    for base, new in _asked(rivals):
         shift = own_shift(base, new, heed_pace=True)
         if shift:
             shifts.append(max(0, direction * shift.size))
