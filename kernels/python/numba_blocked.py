@@ -17,6 +17,17 @@ from pipeline.problem import Problem
 from pipeline.problem.tensors import ceil_div
 
 BLOCK_M, BLOCK_N, BLOCK_K = 64, 512, 128
+LINE_BYTES = 64
+
+
+@numba.njit(cache=True)
+def _aligned_zeros(rows: int, cols: int, like: np.ndarray) -> np.ndarray:
+    """Rows that start on cache lines. Left to the allocator, speed differs up to twofold by run."""
+    line = LINE_BYTES // like.itemsize
+    pitch = (cols + line - 1) // line * line
+    memory = np.zeros(rows * pitch + line, like.dtype)
+    start = -np.int64(memory.ctypes.data) % LINE_BYTES // like.itemsize
+    return memory[start : start + rows * pitch].reshape(rows, pitch)
 
 
 @numba.njit(parallel=True, fastmath={"contract"}, cache=True)
@@ -26,7 +37,7 @@ def _blocked(a: np.ndarray, b: np.ndarray, d: np.ndarray) -> None:
     for block in numba.prange((m + BLOCK_M - 1) // BLOCK_M * blocks_n):
         top, left = block // blocks_n * BLOCK_M, block % blocks_n * BLOCK_N
         height, width = min(BLOCK_M, m - top), min(BLOCK_N, n - left)
-        sums = np.zeros((BLOCK_M, width), d.dtype)
+        sums = _aligned_zeros(BLOCK_M, width, d)
         for front in range(0, k, BLOCK_K):
             for row in range(0, height, 4):
                 s0, s1, s2, s3 = sums[row], sums[row + 1], sums[row + 2], sums[row + 3]
