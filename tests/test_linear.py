@@ -107,6 +107,12 @@ def test_the_operator_passes_opcheck(activation):
     assert torch.autograd.gradcheck(torch.ops.gemm_pipeline.linear, arguments, fast_mode=True)
 
 
+def test_the_default_compiler_lowers_it():
+    x, weight = torch.randn(3, 7), torch.randn(5, 7)
+    compiled = torch.compile(pipeline.linear, fullgraph=True)
+    torch.testing.assert_close(compiled(x, weight), F.linear(x, weight))
+
+
 def test_it_compiles_whole_and_once_for_all_sizes():
     linear, weight, bias = pipeline.linear, leaf(5, 7), leaf(5)
     compiled = torch.compile(

@@ -186,6 +186,8 @@ def test_linear_takes_a_quantized_weight(dtype, wide):
     for rows in (x.T, x[:, 0], x.T[:0]):
         wanted = (rows.float() @ values.T + bias).relu().to(x.dtype)
         torch.testing.assert_close(pipeline.linear(rows, packed, bias, "relu"), wanted)
+    compiled = torch.compile(pipeline.linear, backend="aot_eager", fullgraph=True, dynamic=True)
+    assert torch.equal(compiled(x.T, packed), pipeline.linear(x.T, packed))
     with pytest.raises(TypeError, match="this weight takes"):
         pipeline.linear(x.T.float(), packed)
     with pytest.raises(ValueError, match="takes x of"):

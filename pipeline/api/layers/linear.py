@@ -16,7 +16,8 @@ operator = torch.library.custom_op(
     "gemm_pipeline::linear",
     product,
     mutates_args=(),
-    schema="(Tensor x, Tensor weight, Tensor? bias, str? activation, str kernel='') -> Tensor",
+    # Inductor passes a default by name, to a function that has a `kernel` of its own.
+    schema="(Tensor x, Tensor weight, Tensor? bias, str? activation, str choice='') -> Tensor",
 )
 operator.register_fake(empty_result)
 

@@ -39,6 +39,11 @@ class QuantizedWeight:
     kernel: str  # a CPU's packing suits only the instruction set that it was made for
     stored: list[Tensor] = field(repr=False)  # the bytes of the codes, the scales and any zeros
     prepared: dict[str | None, Tensor | None] = field(repr=False)  # by `_packing`
+    _group_name: str = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        # With dynamic shapes torch.compile takes the number for a symbol, which has no text.
+        object.__setattr__(self, "_group_name", str(self.group))
 
     @property
     def device(self) -> torch.device:
@@ -51,11 +56,11 @@ class QuantizedWeight:
 
     @property
     def recipe(self) -> Dtype:
-        return _recipe(self.format, str(self.group), self.dtype)[0]
+        return _recipe(self.format, self._group_name, self.dtype)[0]
 
     @property
     def by_role(self) -> dict[Role, Tensor]:
-        roles = _recipe(self.format, str(self.group), self.dtype)[1]
+        roles = _recipe(self.format, self._group_name, self.dtype)[1]
         return dict(zip(roles, self.stored, strict=True))
 
     @functools.cached_property
@@ -107,7 +112,7 @@ class QuantizedWeight:
         if not x.dim() or x.shape[-1] != k or (bias is not None and bias.shape != (n,)):
             raise ValueError(f"a weight of {n}×{k} takes x of [..., {k}] and a bias of [{n}]")
         run = _operator if is_watched() or type(x) not in PLAIN else _product
-        weight = self.stored, self.prepared_for(activation), self.format, str(self.group), n
+        weight = self.stored, self.prepared_for(activation), self.format, self._group_name, n
         return run(x, *weight, bias, activation, kernel if ":" in kernel else self.kernel)
 
 
