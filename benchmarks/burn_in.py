@@ -4,6 +4,7 @@ python -m benchmarks.burn_in [BACKEND [SHAPE [LENGTH]]]      with the GPU to its
 """
 
 import sys
+from typing import Any
 
 import pipeline
 
@@ -13,7 +14,7 @@ SUSTAINED_TURNS = 20  # the speed swings by more than the share that is measured
 
 def main(backend: str = "cublaslt", shape: str = "4096x4096x4096", length: str = "3m") -> int:
     """The sustained turns come just before the burn-in, on the same device and variant."""
-    timing = {"timing": "sustained", "timing.turns": SUSTAINED_TURNS}
+    timing: dict[str, Any] = {"timing": "sustained", "timing.turns": SUSTAINED_TURNS}
     results = pipeline.bench(backend, baseline=backend, shape=shape, soak=length, **timing)
     print(results)
     (row,) = results.rows

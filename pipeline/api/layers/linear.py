@@ -139,4 +139,4 @@ class _OurLinear(torch.autograd.Function):
 
 
 # Function.apply spends microseconds preparing for torch.func, which our callers have ruled out.
-_recorded = super(torch.autograd.Function, _OurLinear).apply  # type: ignore[misc]
+_recorded = super(torch.autograd.Function, _OurLinear).apply
