@@ -4,6 +4,7 @@ hold, such as NaN."""
 import ctypes
 import os
 import random
+import shutil
 
 import ml_dtypes
 import numpy as np
@@ -195,13 +196,15 @@ def test_thin_fp32_beyond_one_step_and_one_block(layout):
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="reads Linux's /proc")
-def test_idle_threads_sleep_and_end_with_their_plan(library):
+def test_idle_threads_sleep_and_end_with_their_plan(library, tmp_path):
     def is_asleep(thread):
         with open(f"/proc/self/task/{thread}/stat") as stat:
             return stat.read().rpartition(") ")[2].startswith("S")
 
+    # A copy has a pool of its own, which no other test's plan keeps alive.
+    copy = ctypes.CDLL(shutil.copy(library._name, tmp_path / "native.so").as_posix())
     before = set(os.listdir("/proc/self/task"))
-    plan = LibraryBackend(library, {"threads": 4}).plan(plain_problem(512, 512, 512), "portable")
+    plan = LibraryBackend(copy, {"threads": 4}).plan(plain_problem(512, 512, 512), "portable")
     started = set(os.listdir("/proc/self/task")) - before
     assert len(started) == 3
     wait_until(lambda: all(map(is_asleep, started)), limit_s=10)
