@@ -119,6 +119,18 @@ def test_a_pool_is_judged_against_the_other_pools_of_its_turns(works, pace, slow
     assert {each.pair.row.backend for each in found.changes if each.verdict == "slower"} == slower
 
 
+@pytest.mark.parametrize(
+    ("usual", "verdict"),
+    [(1.5, "unclear"), (3, "slower")],
+    ids=["another core is often slow", "most launches are far slower"],
+)
+def test_a_pool_whose_quickest_turns_are_unchanged(usual, verdict):
+    (base,) = pools(mine=1)
+    samples_us = [us * (1 if i < 5 else usual) for i, us in enumerate(base.samples_us)]
+    new = replace(base, samples_us=samples_us, time_us=float(np.median(samples_us)))
+    assert compare_rows([base], [new], DEFAULTS).changes[0].verdict == verdict
+
+
 @pytest.mark.parametrize(("work", "verdict"), [(1, "same"), (1.5, "slower")])
 def test_a_stalled_pool_is_judged_by_its_unhindered_launches(work, verdict):
     base = pools(mine=1, numpy=1)
