@@ -42,13 +42,17 @@ def _beside(*others: str) -> tuple[str, ...]:
     )
 
 
+def _llama_layers(*tokens: int) -> str:
+    layers = ("4096x4096", "28672x4096", "4096x14336", "6144x4096")
+    return f"shape=[{','.join(f'{m}x{layer}' for m in tokens for layer in layers)}]"
+
+
 GATE_AND_UP = [f"{tokens}x28672x4096" for tokens in (1, 16, 256, 2048)]  # Llama-3-8B's
-LLAMA_LAYERS = ("4096x4096", "28672x4096", "4096x14336", "6144x4096")
 W4A16_TARGETS = {1: 2.75, 16: 2.5, 64: 1.9, 128: 1.5, 256: 1.1, 1024: 1.0, 4096: 1.0}  # by tokens
 WEIGHT_TARGETS = {
     "w4a16": W4A16_TARGETS,
     **{
-        dtype: {m: round(0.93 * W4A16_TARGETS[m], 2) for m in (16, 256)}
+        dtype: {m: round(0.93 * each, 2) for m, each in W4A16_TARGETS.items() if m <= 1024}
         for dtype in ("w4a16_zp", "mxfp4_a16", "nvfp4_a16")
     },
     **{dtype: {16: 1.7} for dtype in ("w8a16", "fp8_a16", "w8a8")},
@@ -90,12 +94,14 @@ GPU_SWEEPS = {
     "grouped": ("-m", *HOPPER, "dtype=bf16,fp8_block", "shape=1x4096x7168", f"groups={EXPERTS}"),
     "swiglu": (*FIRST, "epilogue=swiglu", f"shape=[{','.join(GATE_AND_UP)}]"),
     **{
-        dtype: (
-            *(*QUANTISED, f"dtype={dtype}"),
-            f"shape=[{','.join(f'{m}x{layer}' for m in targets for layer in LLAMA_LAYERS)}]",
-        )
+        dtype: (*QUANTISED, f"dtype={dtype}", _llama_layers(*targets))
         for dtype, targets in WEIGHT_TARGETS.items()
     },
+    # By itself, because a rival that a graph cannot replay changes how all are launched.
+    "torch_int4": (
+        *(*_beside("humming", "torch_int4"), "init=outliers", "dtype=w4a16"),
+        _llama_layers(1, 16),
+    ),
     **{
         f"w4a16_{name}": (*QUANTISED, DRAW, "dtype=w4a16", f"shape=models_{name}")
         for name in CLASSES
@@ -117,7 +123,7 @@ PARTS = {
     "models": [*CLASSES, "training"],
     "formats": [*(f"fp8_{name}" for name in CLASSES), "tf32", "int8"],
     "suites": ["bf16", "ragged", "fp8", "gpt2", "mx", "mx_normal", "mx_large", "grouped", "swiglu"],
-    "weights": [*WEIGHT_TARGETS, *(f"w4a16_{name}" for name in CLASSES), "experts"],
+    "weights": [*WEIGHT_TARGETS, "torch_int4", *(f"w4a16_{name}" for name in CLASSES), "experts"],
     "checks": ["timer", "timer_sustained", "classic", "numba_cuda"],
     "cpu": ["cpu_fp32", "cpu_bf16", "cpu_int8"],
 }
@@ -251,6 +257,14 @@ GOALS = [
         goal
         for name, tokens in CLASSES.items()
         for goal in _with_humming(f"`w4a16`, {tokens} tokens", f"w4a16_{name}", _shapes(), None)
+    ),
+    *(
+        Goal(
+            *(f"`w4a16` over torch's int4, M = {m}", "torch_int4"),
+            *(_shapes(m=range(m, m + 1)), None),
+            over="torch_int4",
+        )
+        for m in (1, 16)
     ),
     *_with_humming("32 experts, `mxfp4_a16`", "experts", _shapes(), None),
     Goal("cuBLASLt against itself", "timer", _shapes(), None, "twin"),

@@ -117,3 +117,25 @@ def test_a_fused_llama_runs_in_a_graph_and_its_choices_load(monkeypatch, tmp_pat
     pipeline.accelerate(other, choices=tmp_path / "choices.json")
     with torch.no_grad():
         assert torch.equal(other(tokens, mask).logits, model(tokens, mask).logits)
+
+
+@pytest.mark.parametrize("weights", [None, "w4a16"])
+def test_it_compiles_whole_and_once_for_all_sizes(weights):
+    weight, bias = normal(264, 256), normal(264)
+    weight = pipeline.quantize(weight, weights) if weights else weight
+
+    def layer(x):
+        return pipeline.linear(x, weight, bias, "relu")
+
+    torch.compiler.reset()
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True)
+    for stance, rows in (("default", (2, 3)), ("fail_on_recompile", (4, 9))):
+        x = normal(*rows, 256)
+        with torch.compiler.set_stance(stance):
+            assert torch.equal(compiled(x), layer(x))
+
+
+def test_the_operator_passes_opcheck():
+    assert callable(pipeline.linear)  # which registers it
+    arguments = [normal(*shape).requires_grad_() for shape in ((2, 3, 64), (32, 64), (32,))]
+    torch.library.opcheck(torch.ops.gemm_pipeline.linear, (*arguments, None))
