@@ -40,7 +40,9 @@ def rows_of(folder: Path) -> list[Result]:
     return [row for row in rows if isinstance(row, Result)]
 
 
-def over(row: Result, theirs_us: float) -> Result:
+def over(goal: Goal, row: Result, theirs_us: float) -> Result:
+    if goal.or_baseline and row.baseline_time_us:
+        theirs_us = min(theirs_us, row.baseline_time_us)
     ratio = theirs_us / row.time_us if row.time_us else None
     return replace(row, baseline_time_us=theirs_us, speedup=ratio)
 
@@ -51,7 +53,7 @@ def compared_rows(goal: Goal, backend: str, out: Path) -> list[Result]:
     rows = [row for row in covered if row.backend == backend]
     if goal.over:
         rivals = {row.case: row.time_us for row in covered if row.backend == goal.over}
-        return [over(row, time_us) for row in rows if (time_us := rivals.get(row.case))]
+        return [over(goal, row, time_us) for row in rows if (time_us := rivals.get(row.case))]
     lacking = [
         row for row in rows if row.status == "ok" and (row.baseline_dtype or not row.speedup)
     ]

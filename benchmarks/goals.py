@@ -149,6 +149,7 @@ class Goal:
     target: float | None
     backend: str = "hopper"
     over: str | None = None  # another of the sweep's backends, in place of its baseline
+    or_baseline: bool = False  # on the shapes where that is the faster of the two
     calls: Callable[[Result], int] | None = None  # for total time, in place of the geometric mean
 
 
@@ -201,6 +202,14 @@ GOALS = [
     *(
         Goal(f"over DeepGEMM, {tokens} tokens", f"fp8_{name}", _shapes(), target, over="deepgemm")
         for (name, tokens), target in zip(CLASSES.items(), (1.15, 1.08, 1.05), strict=True)
+    ),
+    *(
+        Goal(
+            *(f"over the faster of both, {tokens} tokens", f"fp8_{name}", _shapes(), None),
+            over="deepgemm",
+            or_baseline=True,
+        )
+        for name, tokens in CLASSES.items()
     ),
     *(
         Goal(f"{dtype}, {CLASSES[name]} tokens", dtype, _shapes(m=tokens), 1)

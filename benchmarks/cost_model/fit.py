@@ -2,9 +2,9 @@
 
 python -m benchmarks.cost_model.fit [--write] [MEASUREMENTS ...]
 
---write fits the constants of costs.h, then the network of correction.h to what is left, and puts
-both into the headers. Every fourth draw is held out of the fits. Regret is how much slower the
-model's choice is than the best variant measured for the case.
+--write fits the constants of costs.h, then the network of correction.h to what is left, then the
+constants for quantised weights, and puts all into the headers. Every fourth draw is held out of the
+fits. Regret is how much slower the model's choice is than the best variant measured for the case.
 """
 
 import argparse
@@ -16,12 +16,13 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import least_squares, minimize
 
-from benchmarks.cost_model.points import MEASUREMENTS, Points
+from benchmarks.cost_model.points import DENSE, MEASUREMENTS, WEIGHT_ONLY, Points
 from pipeline import KERNELS
 
 COSTS = KERNELS / "hopper" / "host" / "costs.h"
-WEIGHTS = COSTS.with_name("correction_weights.h")
-WEIGHTS_HEADING = (
+WEIGHT_ONLY_COSTS = KERNELS / "hopper" / "weights" / "host" / "costs.h"
+NETWORK = COSTS.with_name("correction_weights.h")
+NETWORK_HEADING = (
     "// Written by `python -m benchmarks.cost_model.fit --write`: a Neuron in each paragraph."
 )
 CONSTANT = re.compile(r"(?<=    double )(\w+) = ([\d.e+-]+);")
@@ -32,7 +33,9 @@ FEWEST_RIVALS = 8  # among fewer variants, a choice shows little
 NETWORKS, NEURONS, DECAY = 3, 24, 1e-5  # their mean errs less than any one of them
 
 
-def fit_constants(points: Points, start: np.ndarray) -> np.ndarray:
+def fit_constants(points: Points, header: Path) -> np.ndarray:
+    start = np.array([float(value) for _, value in CONSTANT.findall(header.read_text())])
+
     def residuals(logs: np.ndarray) -> np.ndarray:
         errors = np.log(points.estimate(start * np.exp(logs))[0] / points.times_us)
         return np.concatenate([points.weights**0.5 * points.levelled(errors), PULL * logs])
@@ -80,22 +83,24 @@ def regret_lines(points: Points) -> Iterator[str]:
         times_us = points.times_us[case.points]
         regret = times_us[estimates_us[case.points].argmin()] / times_us.min()
         groups.setdefault((case.group, case.held_out), []).append(regret)
-    yield "| Cases | Draws | Count | Mean regret | Worst |\n|---|---|---|---|---|"
     for (group, held_out), regrets in sorted(groups.items()):
         mean, worst = np.exp(np.log(regrets).mean()) - 1, max(regrets) - 1
         draws = "held out" if held_out else "fitted"
         yield f"| {group} | {draws} | {len(regrets)} | {mean:.1%} | {worst:.1%} |"
 
 
-def write_model(constants: np.ndarray, neurons: np.ndarray) -> None:
+def write_constants(constants: np.ndarray, header: Path) -> None:
     values = iter(constants)
-    text = CONSTANT.sub(lambda found: f"{found[1]} = {next(values):g};", COSTS.read_text())
-    COSTS.write_text(text)
+    text = CONSTANT.sub(lambda found: f"{found[1]} = {next(values):g};", header.read_text())
+    header.write_text(text)
+
+
+def write_network(neurons: np.ndarray) -> None:
     rows = ("{" + ", ".join(f"{each:g}" for each in neuron) + "}," for neuron in neurons)
     paragraphs = (
         textwrap.fill(row, 100, subsequent_indent=" ", break_on_hyphens=False) for row in rows
     )
-    WEIGHTS.write_text("\n".join([WEIGHTS_HEADING, "// clang-format off", *paragraphs, ""]))
+    NETWORK.write_text("\n".join([NETWORK_HEADING, "// clang-format off", *paragraphs, ""]))
 
 
 def main() -> None:
@@ -104,11 +109,15 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help="fit first; otherwise only report")
     given = parser.parse_args()
     if given.write:
-        points = Points(given.files)
-        start = np.array([float(value) for _, value in CONSTANT.findall(COSTS.read_text())])
-        constants = fit_constants(points, start)
-        write_model(constants, fit_correction(points, constants))
-    print(*regret_lines(Points(given.files)), sep="\n")
+        if (points := Points(given.files, DENSE)).cases:
+            write_constants(constants := fit_constants(points, COSTS), COSTS)
+            write_network(fit_correction(points, constants))
+        if (points := Points(given.files, WEIGHT_ONLY)).cases:
+            write_constants(fit_constants(points, WEIGHT_ONLY_COSTS), WEIGHT_ONLY_COSTS)
+    print("| Cases | Draws | Count | Mean regret | Worst |\n|---|---|---|---|---|")
+    for bridge in DENSE, WEIGHT_ONLY:
+        for line in regret_lines(Points(given.files, bridge)):
+            print(line)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Time variants of `hopper` on drawn shapes, beside cuBLASLt. It needs an H100 and torch.
 
-python -m benchmarks.cost_model.measure OUT.jsonl --draws 101 102 [--dtypes bf16 fp8_block]
+python -m benchmarks.cost_model.measure OUT.jsonl --draws 101 102 [--dtypes bf16 w4a16]
 
 Each case gets the variants that the model likes best, and a sample of the others. A kernel that
 hangs or faults is reported, and the run goes on with the next case.

@@ -17,6 +17,7 @@ from pipeline.workloads.drawn import CLASSES
 
 HERE = Path(__file__).parent
 MEASUREMENTS = HERE / "measurements.jsonl.xz"
+DENSE, WEIGHT_ONLY = HERE / "bridge.cu", HERE / "weights_bridge.cu"
 HELD_OUT_EVERY = 4
 LEVEL_WEIGHT = 0.3  # of an error that all of a case's variants share, which changes no choice
 
@@ -47,10 +48,10 @@ def read_rows(files: Sequence[Path]) -> Iterator[dict[str, Any]]:
 
 
 class Points:
-    """One for each measured variant of each case."""
+    """One for each measured variant of each case, if the bridge's model knows it."""
 
-    def __init__(self, files: Sequence[Path]) -> None:
-        self._bridge = ctypes.CDLL(str(build_library([HERE / "bridge.cu"], ARCH).path))
+    def __init__(self, files: Sequence[Path], bridge: Path) -> None:
+        self._bridge = ctypes.CDLL(str(build_library([bridge], ARCH).path))
         self._bridge.add_point.restype = ctypes.c_bool
         self._problems: list[object] = []  # which the bridge points into
         self.cases: list[Case] = []
@@ -59,6 +60,8 @@ class Points:
             self._problems.append(problem := ctypes.byref(c_problem(problem_of(row["case"]))))
             timed = {name: time for name, time in row["times_us"].items() if time}
             ours = [name for name in timed if self._bridge.add_point(problem, name.encode())]
+            if not ours:
+                continue
             points = slice(len(times_us), len(times_us) + len(ours))
             times_us += [timed[name] for name in ours]
             held_out = row["draw"] is not None and row["draw"] % HELD_OUT_EVERY == 0

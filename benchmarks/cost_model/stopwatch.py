@@ -12,6 +12,7 @@ import random
 import statistics
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,8 @@ TYPES = {
 @functools.cache
 def _pool(format: str) -> Any:
     """Normal values, of which every input is a view."""
+    if format == "int4":
+        return torch.randint(256, (POOL_BYTES,), dtype=torch.uint8, device="cuda")
     values = torch.randn(POOL_BYTES // TYPES[format].itemsize // 8, device="cuda")
     if format == "tf32":
         values = (values.view(torch.int32) & -(1 << 13)).view(torch.float32)
@@ -70,13 +73,25 @@ class Stopwatch:
         slots = [self._slot(problem, index) for index in range(timed + math.ceil(timed / 4))]
         expected, output = _reference(problem, slots[0]), slots[0][Role.D]
         allowed = TOLERANCE * float(expected.abs().max())
-        addresses = [{role: each.data_ptr() for role, each in slot.items()} for slot in slots]
+        device, workspace = self._device, self._workspace.data_ptr()
+        arguments = [
+            Arguments(
+                {role: view.data_ptr() for role, view in slot.items()}, workspace, device.stream
+            )
+            for slot in slots
+        ]
+        if (first := next(iter(plans.values()))).prepare:  # one packing serves every variant
+            sizes = (min(len(slots), _rotation(problem)), round_up(first.prepared_bytes, 256))
+            packed = torch.empty(sizes, dtype=torch.uint8, device="cuda")
+            places = zip(arguments, itertools.cycle(packed))
+            arguments = [replace(each, prepared=place.data_ptr()) for each, place in places]
+            for each in arguments[: len(packed)]:
+                first.prepare(each)
 
         graphs: dict[str, Step] = {}
-        device, workspace = self._device, self._workspace.data_ptr()
         for name, plan in plans.items():
             self._watch(name, problem)
-            launches = [plan.bind(Arguments(data, workspace, device.stream)) for data in addresses]
+            launches = list(map(plan.bind, arguments))
             output.fill_(math.nan if output.is_floating_point() else -(2**30))
             launches[0]()
             if float((output - expected).abs_().max()) <= allowed:
@@ -104,9 +119,8 @@ class Stopwatch:
 
     def _slot(self, problem: Problem, index: int) -> dict[Role, Any]:
         """One launch's tensors, as far from the last ones as it takes to find them in no cache."""
-        sizes = {role: round_up(each.stored_bytes, 256) for role, each in problem.inputs.items()}
-        slot_bytes = sum(sizes.values())
-        offset = index % max(2, math.ceil(ROTATION_BYTES / slot_bytes)) * slot_bytes
+        sizes = _input_bytes(problem)
+        offset = index % _rotation(problem) * sum(sizes.values())
         views = {}
         for role, tensor in problem.inputs.items():
             views[role] = _view(_pool(tensor.format), tensor, offset)
@@ -120,13 +134,30 @@ class Stopwatch:
         return views | {Role.D: _view(outputs, d, index % (POOL_BYTES // size) * size)}
 
 
+def _input_bytes(problem: Problem) -> dict[Role, int]:
+    return {role: round_up(each.stored_bytes, 256) for role, each in problem.inputs.items()}
+
+
+def _rotation(problem: Problem) -> int:
+    return max(2, math.ceil(ROTATION_BYTES / sum(_input_bytes(problem).values())))
+
+
 def _view(pool: Any, tensor: Tensor, offset_bytes: int) -> Any:
+    if tensor.format == "int4":
+        return pool[offset_bytes : offset_bytes + tensor.stored_bytes]
     return pool.as_strided(tensor.shape, tensor.strides, offset_bytes // pool.itemsize)
+
+
+def _values(view: Any, tensor: Tensor) -> Any:
+    if tensor.format != "int4":
+        return view.float()
+    codes = torch.stack([view << 4, view], dim=-1).view(torch.int8) >> 4
+    return codes.float().as_strided(tensor.shape, tensor.strides)
 
 
 def _reference(problem: Problem, views: Mapping[Role, Any]) -> Any:
     def scaled(role: Role, scale_role: Role, tensor_scale_role: Role) -> Any:
-        values = views[role].float()
+        values = _values(views[role], problem.tensors[role])
         if scale_role in views:
             scales = views[scale_role]
             for axis, size in enumerate(problem.tensors[scale_role].block, start=1):

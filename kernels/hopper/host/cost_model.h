@@ -232,8 +232,8 @@ class TiledEstimate {
         return time_us;
     }
 
-    // Each wave reads its operands anew, unless L2 still holds them. A stream's stretches are at
-    // different depths of K, and so share nothing at the time.
+    // Each wave reads its operands anew, unless L2 still holds them. A stream's tiles lie
+    // further apart, and at two depths of K.
     double lines_read_again() const {
         if (gemm_.groups || (rounds_ <= 1 && !variant_.streams)) return 0;
         const double unit_rows = variant_.rows * variant_.cluster_rows,
@@ -243,14 +243,10 @@ class TiledEstimate {
         const double wave_lines = (resident_ / across * unit_rows + across * unit_cols) * k_blocks_;
         const double whole_waves =
             double(variant_.streams ? waves_.whole_units : waves_.units) / resident_;
-        const double stream_lines = variant_.streams ? (waves_.units - waves_.whole_units) *
-                                                           (unit_rows + unit_cols) * k_blocks_
-                                                     : 0;
+        const double stream_waves = variant_.streams ? streamed_ * costs_.stream_reads : 0;
         const double footprint = megabytes(wave_lines) / costs_.cache_mb;
         const double missed = footprint * footprint / (1 + footprint * footprint);
-        return std::max(whole_waves * wave_lines + stream_lines * costs_.stream_reads -
-                            input_lines(gemm_),
-                        0.0) *
+        return std::max((whole_waves + stream_waves) * wave_lines - input_lines(gemm_), 0.0) *
                missed;
     }
 

@@ -16,7 +16,7 @@ struct Costs {
     double second_reader = 0.001941;  // clusters that read the same lines fetch some of them twice
     double more_readers = 0.2311;    // for each doubling of their number
     double neighbouring_readers = 0.7427;
-    double stream_reads = 0.5467;
+    double stream_reads = 1.3;
     double straddling = 1.745;
     double straddling_boxes = 2.134;
     double partial_lines = 0.001849;

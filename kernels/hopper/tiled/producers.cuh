@@ -49,10 +49,22 @@ template <typename Layout, typename Load>
 HOPPER_DEVICE void for_each_tile(Scheduler<Layout>& scheduler, const Ring& ring, Load load) {
     if constexpr (Layout::kSeated) return load_seated(scheduler, ring, load);
     int count = 0;
-    for (Tile tile; !(Layout::kOneTile && count) && scheduler.next(tile); ++count)
-        load(tile, blocks_of(tile, count % 2), [&] {
-            if (count == 0) wait_for_barriers<Layout>(ring), wait_for_previous_kernel();
-        });
+    const auto start = [&] {
+        if (count == 0) wait_for_barriers<Layout>(ring), wait_for_previous_kernel();
+    };
+    for (Tile tile; !(Layout::kOneTile && count) && scheduler.next(tile); ++count) {
+        BlockRange blocks = blocks_of(tile, count % 2);
+        int wrapped = 0;  // never for a block's first tile
+        if (Layout::kStreams && tile.stream_start >= 0) {
+            blocks = {tile.k_first, tile.k_end - tile.k_first, 1};
+            wrapped = tile.k_first - tile.k_begin;
+        }
+#pragma unroll 1
+        do {
+            load(tile, blocks, start);
+            blocks = {tile.k_begin, wrapped, 1}, wrapped = 0;
+        } while (Layout::kStreams && blocks.count);
+    }
     if (count == 0) wait_for_barriers<Layout>(ring);
 }
 

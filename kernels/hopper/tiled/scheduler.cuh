@@ -4,6 +4,9 @@
 // and share their operands in L2. Whole units come first. The k-blocks of the others lie end to end
 // in a *stream*, of which each cluster takes an equal stretch. It takes its stretch from the back,
 // so that the sums which another cluster needs are ready long before that one asks.
+//
+// Clusters share lines in L2 only while they are at the same depth of K. All start at depth 0 and
+// end at the last, and a whole tile between those pieces starts at the depth reached so far.
 #pragma once
 
 #include "../device/ptx.cuh"
@@ -16,7 +19,8 @@ struct Tile {
     int row_end;         // of the matrix, or of the group
     int batch, y_batch;  // they differ in a grouped GEMM
     int k_begin, k_end;  // in k-blocks
-    int stream_start;    // where its k-block 0 lies in the stream
+    int stream_start;    // where its k-block 0 lies in the stream; negative if it is not streamed
+    int k_first;         // of a streamed tile: loading starts here, and wraps round to k_begin
 };
 
 // A block's position in the grid and in its cluster.
@@ -76,6 +80,7 @@ class Scheduler {
         unit_ += plan_.clusters;
         tile.k_begin = part_start<Layout>(k_blocks_, seat.part);
         tile.k_end = part_start<Layout>(k_blocks_, seat.part + 1);
+        tile.stream_start = -1;
         if constexpr (Layout::kGrouped) return place_in_group(unit, tile);
         if ((!Layout::kOneTile || Layout::kSeated) && unit >= plan_.whole_units)
             return Layout::kStreams && next_in_stream(tile);
@@ -91,6 +96,8 @@ class Scheduler {
         tile.stream_start = index * k_blocks_;
         tile.k_begin = max(start - tile.stream_start, 0);
         tile.k_end = stretch_end_ - tile.stream_start;
+        const uint32_t done = stretch_start(seat.cluster + 1) - stretch_end_;
+        tile.k_first = tile.k_begin ? tile.k_begin : done % k_blocks_;
         stretch_end_ = tile.stream_start;
         place_in_matrix(plan_.whole_units + index, tile);
         return true;

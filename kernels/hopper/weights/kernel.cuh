@@ -98,6 +98,9 @@ struct WeightsGemm {
             }
             ring.advance();
         }
+    }
+
+    static HOPPER_DEVICE void log_tile(const Params& params, const WeightsTile& tile) {
         if (params.tile_log.is_kept() && elect_one())
             params.tile_log.add(tile.batch, tile.token, tile.strip * kStripColumns,
                                 min(kTokens, tile.token_end - tile.token),
@@ -118,10 +121,18 @@ struct WeightsGemm {
         if (!kGrouped) wait_for_previous_kernel();
 #pragma unroll 1
         for (; has_tile; has_tile = !kHasTeam && scheduler.next(tile)) {
-            if (role == 0)
-                load_weights(params, tile, ring);
-            else
-                load_tokens(params, tile, ring);
+            WeightsTile piece = tile;
+            piece.k_begin = tile.k_first;
+#pragma unroll 1
+            while (true) {
+                if (role == 0)
+                    load_weights(params, piece, ring);
+                else
+                    load_tokens(params, piece, ring);
+                if (kDivision != kStreamed || piece.k_begin == tile.k_begin) break;
+                piece.k_end = piece.k_begin, piece.k_begin = tile.k_begin;
+            }
+            if (role == 1) log_tile(params, tile);
         }
     }
 

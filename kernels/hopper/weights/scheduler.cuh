@@ -14,6 +14,7 @@ struct WeightsTile {
     int token_end;       // of the matrix, or of the group
     int batch, matrix;   // of A and D, and of the weights
     int k_begin, k_end;  // in chunks
+    int k_first;         // loading starts here, and wraps round to k_begin
     int stream_start;    // where its chunk 0 lies in the stream
 };
 
@@ -52,10 +53,10 @@ class WeightsScheduler {
         const int depth = params_.packed.depth;
         int unit = unit_;
         unit_ += params_.blocks;
-        tile.k_begin = 0, tile.k_end = depth;
+        tile.k_first = tile.k_begin = 0, tile.k_end = depth;
         if constexpr (kHasTeam) {
             const int part = params_.split.remainder(unit);
-            tile.k_begin = params_.split.quotient(depth * part);
+            tile.k_first = tile.k_begin = params_.split.quotient(depth * part);
             tile.k_end = params_.split.quotient(depth * (part + 1));
             unit = params_.split.quotient(unit);
         } else if (unit >= whole_units_) {
@@ -66,6 +67,8 @@ class WeightsScheduler {
             tile.stream_start = index * depth;
             tile.k_begin = max(start - tile.stream_start, 0);
             tile.k_end = stretch_end_ - tile.stream_start;
+            const uint32_t done = stretch_start(blockIdx.x + 1) - stretch_end_;
+            tile.k_first = tile.k_begin ? tile.k_begin : done % depth;
             stretch_end_ = tile.stream_start;
             unit = whole_units_ + index;
         }
