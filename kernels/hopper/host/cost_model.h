@@ -322,7 +322,7 @@ class TiledEstimate {
         const int blocks = variant_.cluster_blocks();
         return costs_.launch_us + (rows_ + cols_) * costs_.first_stage_us +
                (blocks > 1 ? costs_.cluster_us + blocks * costs_.cluster_block_us : 0) +
-               (form_.one_tile ? 0 : costs_.persistent_us) +
+               (form_.one_tile ? 0 : costs_.persistent_us) + (form_.seated ? costs_.seat_us : 0) +
                (form_.scale_cols ? costs_.scales_us : 0);
     }
 

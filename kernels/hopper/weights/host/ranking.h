@@ -24,13 +24,21 @@ double estimate_us(const Layer& layer, const WeightsVariant& variant, const Devi
 
     const double decode_us = (costs.decode_us + costs.decode_token_us * tokens) *
                              (has_two_groups ? costs.two_groups : 1);
-    const double fetched_bytes = strips * chunk_bytes + std::min(tokens, layer.m) * 2 * kChunkDepth;
-    const double chunk_us = tighter(strips * std::max(decode_us, costs.multiply_us * tokens),
-                                    costs.fetch_us_per_kb * fetched_bytes / 1e3);
     const double waves = std::ceil(units * variant.split / resident);
+    const int zeros = layer.m > tokens && !layer.groups ? round_up(layer.m, tokens) - layer.m : 0;
+    const double fetched_bytes = strips * chunk_bytes + std::min(tokens, layer.m) * 2 * kChunkDepth;
+    const double chunk_us =
+        tighter(strips * std::max(decode_us, costs.multiply_us * tokens),
+                costs.fetch_us_per_kb * fetched_bytes / 1e3 + costs.zero_us * zeros / waves) +
+        costs.chunk_us;
     const double chunks = variant.streams ? std::ceil(units * layer.depth / blocks)
                                           : waves * round_up(ceil_div(layer.depth, variant.split),
                                                              variant.k_groups());
+
+    // At the power limit, SMs that stand idle leave their energy to the others.
+    const double energy_us =
+        costs.multiply_energy * strips * units * layer.depth / device.sms * tokens;
+    const double work_us = tighter(chunks * chunk_us, energy_us);
 
     const double matrices = layer.groups ? layer.token_tiles(layer.m) : layer.matrices;
     const double memory_us = costs.read_us_per_mb * matrices * layer.strips * layer.depth *
@@ -38,12 +46,18 @@ double estimate_us(const Layer& layer, const WeightsVariant& variant, const Devi
                              (1 + costs.idle_memory * (device.sms / resident - 1));
 
     const double sums = variant.rows * tokens / 1024.0;
-    double ends_us = waves * (costs.tile_us + costs.write_us * sums / variant.split);
+    const double tile_us = variant.team() > 1 ? costs.block_us : costs.tile_us;
+    double ends_us = waves * (tile_us + costs.write_us * sums / variant.split *
+                                            (has_two_groups ? costs.two_writers : 1)) +
+                     costs.first_stage_us_per_kb * fetched_bytes * variant.k_groups() / 1e3;
+    if (layer.gathers())
+        ends_us +=
+            costs.gather_us + costs.gather_us_per_mb * 2e-6 * layer.batch * layer.m * layer.k;
     if (variant.team() > 1) ends_us += waves * costs.send_us * sums * variant.k_groups();
-    if (variant.split > 1) ends_us += waves * costs.cluster_us;
+    if (variant.split > 1) ends_us += waves * (costs.cluster_us + variant.split * costs.part_us);
     if (variant.streams)
         ends_us += costs.stream_us + costs.collect_us * sums * (1 + std::ceil(blocks / units));
-    return costs.launch_us + tighter(chunks * chunk_us, memory_us) + ends_us;
+    return costs.launch_us + tighter(work_us, memory_us) + ends_us;
 }
 
 std::vector<WeightsVariant> promising_variants(const Layer& layer, const Device& device,
