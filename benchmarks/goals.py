@@ -22,7 +22,7 @@ HOPPER = (*H100, "backend=hopper")
 FIRST = (*HOPPER, "backend.hopper.search=first")
 
 # The cost model was fitted on draws from 100 on, and no kernel was developed on this one.
-DRAW = "draw=2"
+DRAW = "draw=3"
 CLASSES = {"small": "up to 128", "middle": "129 to 1024", "large": "1025 to 8192"}
 
 # `hopper` again: with no launch overlapping the one before it, and with its best of eight.

@@ -16,10 +16,6 @@
 
 #else
 
-// It compiles in two thirds of the time, and this code runs about as fast.
-#pragma nv_diag_suppress 1675  // nvcc does not know the next line, and passes it on
-#pragma GCC optimize("O1", "inline")
-
 #include "abi_text.h"
 #include "host/enqueue_skinny.h"
 #include "host/enqueue_tiled.h"
