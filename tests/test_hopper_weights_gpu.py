@@ -34,6 +34,7 @@ SCHEDULES = {
         "packed_128x160_stream packed_256x64_stream",
     ),
     "many tiles": ("w4a16", (1100, 2312, 256), {}, "packed_192x80 packed_128x256"),
+    "streamed, with whole tiles": ("w4a16", (1100, 2312, 640), {}, "packed_128x128_stream"),
     "unaligned": (
         *("w4a16_zp", (77, 333, 1001), {"layout": "tn", "out_layout": "t", "batch": 3}),
         "packed_64x48_split3",

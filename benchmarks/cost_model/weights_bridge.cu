@@ -20,7 +20,7 @@ extern "C" int count_traits() { return 0; }
 
 extern "C" void estimate_points(const WeightsCosts* costs, double* times_us, void*) {
     for (const auto& [layer, variant] : points)
-        *times_us++ = estimate_us(layer, variant, kNominalH100, *costs);
+        *times_us++ = WeightsEstimate(layer, variant, kNominalH100, *costs).time_us();
 }
 
 extern "C" void rank_points(double* times_us) {
