@@ -52,7 +52,11 @@ def chosen_variants(job: Job, backend: OnDemandBackend, compiled: Container[str]
     ranked = backend.variants(problem)
     others = ranked[BEST:]
     sample = random.Random(str(job)).sample(others, min(3 * SAMPLED, len(others)))
-    sample.sort(key=lambda name: backend.missing_sources(problem, name)[-1] not in compiled)
+
+    def new_kernels(name: str) -> int:
+        return sum(each not in compiled for each in backend.missing_sources(problem, name))
+
+    sample.sort(key=new_kernels)
     return [*ranked[:BEST], *sample[:SAMPLED]]
 
 
