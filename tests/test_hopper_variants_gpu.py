@@ -55,6 +55,21 @@ FAMILIES = {
     "tensor scales": ("fp8", WAVES, {}, "128x192 skinny_96x64"),
     "int8": ("int8", WAVES, {"alpha": 2, "beta": 3}, "128x176_pingpong 128x96_cluster1x1x2"),
     "tf32": ("tf32", WAVES, {"layout": "nn"}, "128x256 256x88_swapped"),
+    "32-bit results": (
+        *("int8", (2100, 2308, 520), {}),
+        "128x256_cluster2x1 128x208_swapped 192x112_swapped 128x96_swapped_pingpong 128x144_split2",
+    ),
+    "32-bit results in one wave": (
+        "tf32",
+        ONE_WAVE,
+        {},
+        "128x88 64x72_swapped 256x128_cluster1x1x2",
+    ),
+    "32-bit results with block scales": (
+        *("fp8_block", WAVES, {"d": "fp32"}),
+        "128x256 128x96_swapped 192x112",
+    ),
+    "unaligned 32-bit results": ("int8", (2101, 2314, 520), {}, "128x128 128x96_swapped"),
     "groups": ("bf16", (300, 520, 384), GROUPS, "128x128 256x64_plain 64x64_pingpong"),
     "groups with block scales": ("fp8_block", (300, 520, 384), GROUPS, "128x256 192x128"),
     "folded": ("mxfp4", (300, 520, 512), {}, "128x256_fp8 192x96_swapped skinny_128x64"),
@@ -164,7 +179,8 @@ def test_each_family_is_exact_and_repeats_its_bits(device, families, name):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_each_family_passes_the_validator(name):
     dtype, sizes, fields, variants = FAMILIES[name]
-    keys = {"dtype": dtype, "shape": "x".join(map(str, sizes)), **fields}
+    keys = {"dtype": dtype, "shape": "x".join(map(str, sizes))}
+    keys |= {"dtype.d" if key == "d" else key: value for key, value in fields.items()}
     for variant in variants.split():
         pipeline.check("hopper", **keys, **{"backend.hopper.variant": variant})
 

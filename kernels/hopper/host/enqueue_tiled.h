@@ -50,16 +50,16 @@ void map_output(TiledParams& params, const Gemm& gemm, const TiledForm& form, La
     if (form.store > kColsByTma) return;
     const View& d = gemm.epilogue.d;
     const int rows = gemm.epilogue.rows, cols = gemm.epilogue.cols;
-    const int widths[] = {kSlabCols, form.written_cols() % kSlabCols};
+    const int size = bits_of(d.format) / 8;
+    const int widths[] = {form.slab_cols(), form.written_cols() % form.slab_cols()};
+    const bool by_rows = form.store == kRowsByTma;
+    const Launcher::Extents extents{size * int64_t(by_rows ? cols : rows), by_rows ? rows : cols,
+                                    gemm.batch, size * (by_rows ? d.row_stride : d.col_stride),
+                                    size * d.batch_stride};
     for (int i = 0; i < 2 && widths[i]; ++i)
-        params.d_maps[i] =
-            form.store == kRowsByTma
-                ? launcher.map_of(
-                      d.data, {2 * cols, rows, gemm.batch, 2 * d.row_stride, 2 * d.batch_stride},
-                      16, 2 * widths[i])
-                : launcher.map_of(
-                      d.data, {2 * rows, cols, gemm.batch, 2 * d.col_stride, 2 * d.batch_stride},
-                      widths[i], kBlockBytes / form.sums_per_row());
+        params.d_maps[i] = by_rows ? launcher.map_of(d.data, extents, 16, size * widths[i])
+                                   : launcher.map_of(d.data, extents, widths[i],
+                                                     kBlockBytes / form.sums_per_row());
 }
 
 void enqueue_tiled(Gemm gemm, const Variant& variant, const Device& device, Records records,

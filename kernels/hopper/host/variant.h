@@ -202,14 +202,17 @@ int band_height(const Gemm& gemm, const Variant& variant, const Waves& waves) {
 Store store_of(const Gemm& gemm, int written_cols) {
     const View& d = gemm.epilogue.d;
     const bool whole_slabs = written_cols % kSlabCols == 0;
-    if (bits_of(d.format) == 32 || (gemm.groups && !whole_slabs)) return kFromRegisters;
+    const bool words = bits_of(d.format) == 32;
+    if (words ? gemm.groups || gemm.x.paired || gemm.y.paired : gemm.groups && !whole_slabs)
+        return kFromRegisters;
+    const auto is_aligned = [&](int64_t stride, int64_t length) {
+        return (stride | d.batch_stride | length) % (words ? 4 : 8) == 0;
+    };
     const bool stages_rows = d.col_stride == 1 && !gemm.x.paired;
-    if (stages_rows && (d.row_stride | d.batch_stride | gemm.epilogue.cols) % 8 == 0)
-        return kRowsByTma;
-    if (d.row_stride == 1 && (d.col_stride | d.batch_stride | gemm.epilogue.rows) % 8 == 0 &&
-        !gemm.groups)
+    if (stages_rows && is_aligned(d.row_stride, gemm.epilogue.cols)) return kRowsByTma;
+    if (d.row_stride == 1 && is_aligned(d.col_stride, gemm.epilogue.rows) && !gemm.groups)
         return kColsByTma;
-    return stages_rows && whole_slabs ? kRowsInSectors : kFromRegisters;
+    return stages_rows && whole_slabs && !words ? kRowsInSectors : kFromRegisters;
 }
 
 // Short runs suit every width. Long ones are whole boxes, and keep block scales few.

@@ -37,7 +37,7 @@ struct TiledGemm {
             if (warp < kWarps + 2)
                 prefetch_maps(params.maps[warp - kWarps], params.sources[warp - kWarps]);
             else if (Layout::kForm.store <= kColsByTma &&
-                     (warp == kWarps + 2 || Layout::kWrittenCols % kSlabCols))
+                     (warp == kWarps + 2 || Layout::kWrittenCols % Layout::kForm.slab_cols()))
                 prefetch_map(params.d_maps[warp - kWarps - 2]);
         }
         __syncwarp();

@@ -5,14 +5,14 @@
 
 namespace hopper {
 
-constexpr int kSlabCols = 64;  // a warpgroup stores each strip in slabs this wide
+constexpr int kSlabCols = 64;  // a warpgroup stores each strip in slabs of this many 16-bit results
 constexpr int kMostTiledStages = 16;
 
-// How a tile reaches D. All but the last are for 16-bit results, and go through shared memory.
+// How a tile reaches D. All but the last go through shared memory.
 enum Store {
     kRowsByTma,
     kColsByTma,      // D is contiguous along X
-    kRowsInSectors,  // rows that start at any address
+    kRowsInSectors,  // rows of 16-bit results that start at any address
     kFromRegisters
 };
 
@@ -54,8 +54,12 @@ struct TiledForm {
     HOPPER_BOTH constexpr int sums_per_row() const { return x_run ? 2 : 1; }
     HOPPER_BOTH constexpr int summed_cols() const { return cols / depth; }
     HOPPER_BOTH constexpr int written_cols() const { return summed_cols() / sums_per_col(); }
+    HOPPER_BOTH constexpr bool stages_words() const {
+        return store != kFromRegisters && bits_of(epilogue.d_format) == 32;
+    }
+    HOPPER_BOTH constexpr int slab_cols() const { return kSlabCols / (stages_words() ? 2 : 1); }
     HOPPER_BOTH constexpr int slabs() const {
-        return strips() * ceil_div(written_cols(), kSlabCols);
+        return strips() * ceil_div(written_cols(), slab_cols());
     }
 
     // A promoting loop never lends its totals to the tensor cores, so it can store them as it goes.

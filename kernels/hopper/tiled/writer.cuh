@@ -1,14 +1,12 @@
 // Takes a warp's part of a tile from its registers to D.
 //
-// A 16-bit result goes a slab at a time through a buffer in shared memory, and out by TMA or by
+// A result goes a slab at a time through a buffer in shared memory, and out by TMA or by
 // plain stores. As many slabs as there are registers for are packed and left pending, so that the
 // next tile's multiplies start at once; behind those, one slab leaves in each k-block. Warps wait
 // for each other only where D is contiguous along X, and a line of a slab needs all four.
-// A swapped SwiGLU leaves a warp only its upper eight rows, so its slabs are half as tall.
 #pragma once
 
-#include "../device/finisher.cuh"
-#include "params.h"
+#include "slab.cuh"
 
 namespace hopper {
 
@@ -18,13 +16,14 @@ class TileWriter {
     static constexpr int kSummedCols = Layout::kSummedCols, kSumsPerCol = Layout::kSumsPerCol;
     static constexpr int kHalves = 2 / Layout::kSumsPerRow;  // of eight rows, that a warp writes
     static constexpr int kStore = Layout::kForm.store, kFormat = Layout::kForm.epilogue.d_format;
-    static constexpr int kBuffers = Layout::kBuffers, kSlabPairs = kHalves * kSlabCols / 8;
-    static constexpr int kAcross = ceil_div(kCols, kSlabCols), kSlabs = kStrips * kAcross;
-    static constexpr int kLastCols = kCols - (kAcross - 1) * kSlabCols;
+    static constexpr int kBuffers = Layout::kBuffers, kWidth = Layout::kForm.slab_cols();
+    static constexpr int kAcross = ceil_div(kCols, kWidth), kSlabs = kStrips * kAcross;
+    static constexpr int kLastCols = kCols - (kAcross - 1) * kWidth;
     static constexpr int kDeferred = Layout::kForm.deferred_slabs(), kAtOnce = kSlabs - kDeferred;
     static constexpr bool kTransposes = kStore == kColsByTma, kInSectors = kStore == kRowsInSectors;
     // TMA clips at the matrix's edges, but knows nothing of groups.
     static constexpr bool kAllByTma = kStore <= kColsByTma && !Layout::kGrouped;
+    using Slab = SlabOf<Layout>;
     using TileFinisher = Finisher<Layout, kSummedCols, kStrips, Layout::kXRun, Layout::kYRun>;
 
   public:
@@ -45,11 +44,11 @@ class TileWriter {
             if constexpr (kStore == kFromRegisters) {
                 store_from_registers(values, slab);
             } else if (slab < kAtOnce) {
-                uint32_t pairs[kSlabPairs];
-                pack_slab(pairs, values, slab);
-                write_slab(pairs, slab);
+                uint32_t words[Slab::kWords];
+                Slab::hold(words, values, width_of(slab));
+                write_slab(words, slab);
             } else {
-                pack_slab(packed_[slab - kAtOnce], values, slab);
+                Slab::hold(packed_[slab - kAtOnce], values, width_of(slab));
             }
         }
         next_slab_ = kAtOnce;
@@ -99,12 +98,12 @@ class TileWriter {
         if (kTogether) wait_for_stores<0>(), sync_writers();
 #pragma unroll
         for (int slab = kFirst; slab < kFirst + kCount; ++slab) {
-            uint32_t pairs[kSlabPairs];
-            pack_slab(pairs, finished(totals, slab), slab);
+            uint32_t words[Slab::kWords];
+            Slab::hold(words, finished(totals, slab), width_of(slab));
             if (kTogether)
-                buffer_index_ = slab - kFirst, fill_buffer(pairs, slab);
+                buffer_index_ = slab - kFirst, fill_buffer(words, slab);
             else
-                write_slab(pairs, slab);
+                write_slab(words, slab);
         }
         if (kTogether) {
             fence_for_tma();
@@ -123,33 +122,23 @@ class TileWriter {
 
   private:
     static HOPPER_DEVICE int width_of(int slab) {
-        return slab % kAcross == kAcross - 1 ? kLastCols : kSlabCols;
+        return slab % kAcross == kAcross - 1 ? kLastCols : kWidth;
     }
     HOPPER_DEVICE int row_of(int slab) const {
         return place_.row + uint32_t(slab) / kAcross * (32 * kHalves);
     }
     HOPPER_DEVICE int col_of(int slab) const {
-        return place_.col + uint32_t(slab) % kAcross * kSlabCols;
+        return place_.col + uint32_t(slab) % kAcross * kWidth;
     }
 
     HOPPER_DEVICE Value* finished(Value* sums, int slab) const {
-        constexpr int kSlabSums = kSlabCols * kSumsPerCol;  // in a row
+        constexpr int kSlabSums = kWidth * kSumsPerCol;  // in a row
         const int strip = slab / kAcross, first_col = slab % kAcross * kSlabSums;
         Value* values = sums + (strip * kSummedCols + first_col) / 2;
         finisher_.template apply<kSlabSums>(values, strip, first_col, width_of(slab) * kSumsPerCol);
         return values;
     }
 
-    static HOPPER_DEVICE void pack_slab(uint32_t (&pairs)[kSlabPairs], const Value* values,
-                                        int slab) {
-#pragma unroll
-        for (int i = 0; i < kSlabPairs; ++i) {
-            const Value* pair = values + 4 / kHalves * i;
-            if (i < kHalves * width_of(slab) / 8) pairs[i] = pack<kFormat>(pair[0], pair[1]);
-        }
-    }
-
-    // 32-bit results fill whole 32-byte sectors whichever way D lies, so they need no staging.
     HOPPER_DEVICE void store_from_registers(const Value* values, int slab) const {
         const View& d = params_.epilogue.d;
         const int col = col_of(slab) + col_of_sum(0), cols_left = params_.epilogue.cols - col;
@@ -185,12 +174,12 @@ class TileWriter {
         }
     }
 
-    HOPPER_DEVICE void write_slab(const uint32_t* pairs, int slab) {
+    HOPPER_DEVICE void write_slab(const uint32_t* words, int slab) {
         if (Layout::kOneTile && slab < kBuffers)
             buffer_index_ = slab;
         else
             claim_buffer();
-        fill_buffer(pairs, slab);
+        fill_buffer(words, slab);
         send_buffer(slab);
 #pragma unroll 1
         while (kInSectors && halves_to_copy_) copy_half();
@@ -217,40 +206,18 @@ class TileWriter {
         sync_writers();
     }
 
-    // Lines of 128 bytes are swizzled, and the shorter ones of a narrow slab lie end to end.
-    HOPPER_DEVICE void fill_buffer(const uint32_t* pairs, int slab) {
-        if constexpr (kHalves == 1) return fill_short_lines(pairs, width_of(slab));
-        const int lane = lane_index(), width = width_of(slab);
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            if (16 * i >= width) continue;
-            const uint32_t to =
-                kTransposes
-                    ? buffer() + swizzled(lane / 16 * 8 + lane % 8, warp_ % 4 * 2 + lane / 8 % 2) +
-                          i * 16 * kBlockBytes
-                : width == kSlabCols ? (buffer() + swizzled(lane % 16, lane / 16)) ^ i * 32
-                                     : buffer() + lane % 16 * width * 2 + lane / 16 * 16 + i * 32;
-            store_matrices<kTransposes>(to, pairs + 4 * i, 16 * i + 8 == width);
-        }
-    }
-
-    // Transposed, into lines of 64 bytes that lie end to end.
-    HOPPER_DEVICE void fill_short_lines(const uint32_t* pairs, int width) {
-#pragma unroll
-        for (int col = 0; col < kSlabCols; col += 32) {
-            if (col >= width) continue;
-            uint32_t four[4];
-#pragma unroll
-            for (int i = 0; i < 4; ++i) four[i] = col + 8 * i < width ? pairs[col / 8 + i] : 0;
-            const uint32_t to = buffer() + (col + lane_index()) * 64 + warp_ % 4 * 16;
-            store_matrices<true>(to, four, false);
-        }
+    HOPPER_DEVICE void fill_buffer(const uint32_t* words, int slab) {
+        Slab::fill(buffer(), words, width_of(slab), warp_);
     }
 
     HOPPER_DEVICE void store_by_tma(int slab, uint32_t from) const {
-        const BoxOrigin at = kTransposes ? BoxOrigin{2 * row_of(slab), col_of(slab), place_.batch}
-                                         : BoxOrigin{2 * col_of(slab), row_of(slab), place_.batch};
-        tma_store(params_.d_maps[width_of(slab) < kSlabCols], at, from);
+        constexpr int kBytes = bits_of(kFormat) / 8;
+        const CUtensorMap& map = params_.d_maps[width_of(slab) < kWidth];
+        const int row = row_of(slab), col = col_of(slab);
+        tma_store(map, {kBytes * (kTransposes ? row : col), kTransposes ? col : row, place_.batch},
+                  from);
+        if constexpr (kTransposes && kBytes == 4)
+            tma_store(map, {kBytes * row + kBlockBytes, col, place_.batch}, from + kBoxBytes / 2);
     }
 
     HOPPER_DEVICE void send_buffer(int slab) {
@@ -358,7 +325,7 @@ class TileWriter {
     int buffer_index_ = 0, next_slab_ = kSlabs;
     int halves_to_copy_ = 0, copied_row_, copied_col_;  // of the slab in the buffer
     bool joins_previous_, joins_next_;
-    uint32_t packed_[most(kDeferred, 1)][kSlabPairs];
+    uint32_t packed_[most(kDeferred, 1)][Slab::kWords];
 };
 
 }  // namespace hopper
