@@ -297,8 +297,9 @@ class TiledEstimate {
     }
     double slabs() const {
         return form_.strips() *
-               (form_.written_cols() / 64.0 + ceil_div(form_.written_cols(), kSlabCols)) / 2 /
-               form_.sums_per_row();
+               (double(form_.written_cols()) / form_.slab_cols() +
+                ceil_div(form_.written_cols(), form_.slab_cols())) /
+               2 / form_.sums_per_row();
     }
 
     double between_tiles_us() const {

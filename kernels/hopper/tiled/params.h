@@ -95,9 +95,14 @@ struct TiledForm {
         const int room = kSharedBytes - groups() * buffers * kBoxBytes - ring_bytes(0);
         return least(kMostTiledStages, room / (ring_bytes(1) - ring_bytes(0)));
     }
+    // A fifth stage is mostly worth more than a second buffer. It is not where two warpgroups have
+    // many slabs to write at once, or where all four warps wait for each buffer.
+    HOPPER_BOTH constexpr int wanted_stages() const {
+        return store == kRowsByTma && (pingpong || promotes || groups() == 3) ? 5 : 4;
+    }
     HOPPER_BOTH constexpr int stages() const {
         if (one_tile || store == kFromRegisters) return stages_beside(0);
-        return stages_beside(stages_beside(2) < 4 && store != kRowsInSectors ? 1 : 2);
+        return stages_beside(stages_beside(2) < wanted_stages() && store != kRowsInSectors ? 1 : 2);
     }
 
     // Each warpgroup has a *tray*, which serves first as the inbox for other planes' sums and then
