@@ -22,7 +22,7 @@ struct Traits {
     float rows, cols, cluster_rows, cluster_cols, parts;
     float per_unit_down, per_unit_across, busy, per_round;
     float promotes, streams, pingpong, stores_columns, k_outermost, straddles, odd_width,
-        whole_slabs, seated;
+        whole_slabs, seated, wide_results;
 };
 
 struct Estimate {
@@ -97,6 +97,7 @@ Estimate with_common_traits(Estimate estimate, const Gemm& gemm, const Variant& 
     traits.parts = 2 - 2.0 / parts;
     traits.promotes = gemm.promotes, traits.pingpong = variant.pingpong;
     traits.seated = variant.seated > 0;
+    traits.wide_results = bits_of(gemm.epilogue.d.format) == 32;
     for (const Operand* operand : {&gemm.x, &gemm.y}) {
         traits.k_outermost += operand->bits() == 16 && !operand->k_major ? 0.5 : 0;
         traits.straddles += straddles(*operand) ? 0.5 : 0;
@@ -168,8 +169,8 @@ class TiledEstimate {
         traits.streams = variant_.streams ? 1 : form_.streams / 2.0;
         traits.straddles = starts_inside_lines() ? 0.5 : 0;
         traits.stores_columns = form_.store == kColsByTma;
-        traits.odd_width = form_.written_cols() % 16 != 0,
-        traits.whole_slabs = form_.written_cols() % kSlabCols == 0;
+        traits.odd_width = written_bytes() % 32 != 0;
+        traits.whole_slabs = written_bytes() % kBlockBytes == 0;
         const double time_us =
             slowest(work_us, reading_us, energy) + start_us() + exchange + end + passes_us();
         return with_common_traits({time_us, traits}, gemm_, variant_);
@@ -178,6 +179,11 @@ class TiledEstimate {
   private:
     // Whether tiles of a Y with K outermost start inside cache lines.
     bool starts_inside_lines() const { return form_.loaded_cols() != form_.cols; }
+
+    // Along Y.
+    int written_bytes() const {
+        return form_.written_cols() * bits_of(form_.epilogue.d_format) / 8;
+    }
 
     // Lines that a block asks L2 for, in each k-block.
     double x_fetched() const {
@@ -255,10 +261,9 @@ class TiledEstimate {
         if (form_.store == kFromRegisters && bits_of(form_.epilogue.d_format) == 16)
             return costs_.element_writes;
         if (form_.store != kRowsByTma) return 1;
-        const int cols = form_.written_cols();
-        return 1 + (cols % 16          ? costs_.partial_sectors
-                    : cols % kSlabCols ? costs_.partial_lines
-                                       : 0);
+        return 1 + (written_bytes() % 32            ? costs_.partial_sectors
+                    : written_bytes() % kBlockBytes ? costs_.partial_lines
+                                                    : 0);
     }
 
     double energy_us(double memory_mb) const {
@@ -284,13 +289,11 @@ class TiledEstimate {
     // For a warpgroup to write one of its slabs.
     double slab_us() const {
         const Costs& costs = costs_;
-        const double store_us =
-            form_.store == kFromRegisters
-                ? (bits_of(form_.epilogue.d_format) == 32 ? costs.wide_slab_us
-                                                          : costs.element_slab_us)
-            : form_.store == kRowsInSectors ? costs.sector_slab_us
-            : form_.store == kColsByTma     ? costs.transposed_slab_us
-                                            : costs.slab_us;
+        const double store_us = form_.store == kFromRegisters   ? costs.element_slab_us
+                                : form_.stages_words()          ? costs.word_slab_us
+                                : form_.store == kRowsInSectors ? costs.sector_slab_us
+                                : form_.store == kColsByTma     ? costs.transposed_slab_us
+                                                                : costs.slab_us;
         return store_us * (form_.buffers() == 1 ? costs.one_buffer : 1) +
                (form_.epilogue.reads_tensors() ? costs.vector_slab_us : 0) +
                (is_one_of(form_.epilogue.activation, {GEMM_GELU, GEMM_SWIGLU}) ? costs.slab_us : 0);

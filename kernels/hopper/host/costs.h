@@ -60,7 +60,7 @@ struct Costs {
     double slab_us = 0.0147;
     double transposed_slab_us = 0.01181;
     double sector_slab_us = 1.062;
-    double wide_slab_us = 0.0948;
+    double word_slab_us = 0.02;
     double element_slab_us = 0.1173;
     double vector_slab_us = 0.00404;
     double last_slab_us = 0.131;
