@@ -109,6 +109,7 @@ int rehearse(Plan& plan, const char* options, const char* name, Launcher& rehear
         return gemm_reply(reply, GEMM_UNSUPPORTED,
                           "no variant '%s' for this problem (%s); one that fits is %s", name,
                           reason, promising_variants(gemm, plan.device, 1).front().name().c_str());
+    if (needs_idle_device(gemm, plan.variant)) plan.overlaps = false;
     plan.has_routes = gemm.microscaled() && !plan.variant.skinny;
     enqueue(plan, {}, {}, rehearsal);
     if (rehearsal.workspace_bytes() > kMostWorkspaceBytes)

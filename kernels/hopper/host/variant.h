@@ -159,6 +159,14 @@ int k_blocks_of(const Gemm& gemm) {
     return ceil_div(gemm.x.k, kBlockBytes) * (can_fold(gemm) ? 1 : 2);
 }
 
+// The tiles of a tall group share its weights in L2 only if neighbouring blocks land on
+// neighbouring SMs. Those of an overlapping launch land wherever one falls free, and take up to 10%
+// longer.
+bool needs_idle_device(const Gemm& gemm, const Variant& variant) {
+    return std::any_of(gemm.group_rows, gemm.group_rows + gemm.groups,
+                       [&](int64_t rows) { return rows > variant.rows; });
+}
+
 // How many clusters share the work, and how.
 struct Waves {
     int units_down, units_across, units;

@@ -29,6 +29,11 @@ struct WeightsCosts {
     double fetch_us_per_kb = 0.003322;
     double zero_us = 0.003456;  // for each token past the last, which TMA fills in
 
+    // Weights of 8 bits
+    double byte_decode = 1.169;
+    double byte_fetch = 0.6781;
+    double byte_read_again = 0.336;  // where several tiles of tokens want the same weights
+
     // The end of a tile
     double tile_us = 0.5627;
     double block_us = 0.252;  // in its place, where a block takes only one

@@ -34,6 +34,8 @@ class WeightsEstimate {
   private:
     bool has_two_groups() const { return strips_ / variant_.strips() * variant_.k_groups() == 2; }
 
+    double if_bytes(double factor) const { return layer_.packing.bits() == 8 ? factor : 1; }
+
     // For one chunk of a tile.
     double fetched_kb() const {
         const int tokens = std::min(variant_.tokens, layer_.m);
@@ -44,11 +46,13 @@ class WeightsEstimate {
     double work_us() const {
         const int m = layer_.m, tokens = variant_.tokens;
         const double decode_us = (costs_.decode_us + costs_.decode_token_us * tokens) *
-                                 (has_two_groups() ? costs_.two_groups : 1);
+                                 (has_two_groups() ? costs_.two_groups : 1) *
+                                 if_bytes(costs_.byte_decode);
         const double piece_us = std::max(decode_us, costs_.multiply_us * tokens);
         const int zeros = m > tokens && !layer_.groups ? round_up(m, tokens) - m : 0;
         const double fetch_us =
-            costs_.fetch_us_per_kb * fetched_kb() + costs_.zero_us * zeros / waves_;
+            costs_.fetch_us_per_kb * fetched_kb() * if_bytes(costs_.byte_fetch) +
+            costs_.zero_us * zeros / waves_;
         const int depth = round_up(ceil_div(layer_.depth, variant_.split), variant_.k_groups());
         const double chunks =
             variant_.streams ? std::ceil(units_ * layer_.depth / blocks_) : waves_ * depth;
@@ -64,7 +68,10 @@ class WeightsEstimate {
         const double matrices = layer_.groups ? layer_.token_tiles(layer_.m) : layer_.matrices;
         const double mb =
             matrices * layer_.strips * layer_.depth * layer_.packing.chunk_bytes() / 1e6;
-        return costs_.read_us_per_mb * mb * (variant_.streams ? costs_.stream_memory : 1) *
+        const double tiles = ceil_div(layer_.m, variant_.tokens);
+        const double read_again = layer_.groups ? 0 : costs_.byte_read_again * (1 - 1 / tiles);
+        return costs_.read_us_per_mb * mb * if_bytes(1 + read_again) *
+               (variant_.streams ? costs_.stream_memory : 1) *
                (1 + costs_.idle_memory * (sms_ / resident_ - 1));
     }
 
