@@ -106,6 +106,13 @@ def test_shapes_share_a_kernel_and_only_what_is_needed_is_compiled():
     assert len(host().missing_sources(problem("bf16", 2048, 4096, 4097), "128x256")) == 2
 
 
+def test_rows_too_long_for_tma_coordinates_get_the_kernel_of_unaligned_ones():
+    longest, unaligned, usual = (
+        host().missing_sources(problem("int8", 4, n, 16), "128x176") for n in (2**29, 99999, 2**28)
+    )
+    assert longest == unaligned != usual
+
+
 def test_a_kernel_that_is_compiled_ahead_is_not_compiled_again(tmp_path, monkeypatch):
     case, library = problem("fp16", 8, 4096, 4096, d="fp32", epilogue="gelu"), host()
     monkeypatch.setenv("GEMM_PIPELINE_CACHE", str(tmp_path))

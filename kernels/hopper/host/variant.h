@@ -159,9 +159,8 @@ int k_blocks_of(const Gemm& gemm) {
     return ceil_div(gemm.x.k, kBlockBytes) * (can_fold(gemm) ? 1 : 2);
 }
 
-// The tiles of a tall group share its weights in L2 only if neighbouring blocks land on
-// neighbouring SMs. Those of an overlapping launch land wherever one falls free, and take up to 10%
-// longer.
+// With overlap, a group of several tiles takes up to 10% longer. The likely cause is that blocks
+// then land wherever an SM falls free, and no longer share the group's weights in L2.
 bool needs_idle_device(const Gemm& gemm, const Variant& variant) {
     return std::any_of(gemm.group_rows, gemm.group_rows + gemm.groups,
                        [&](int64_t rows) { return rows > variant.rows; });
@@ -213,12 +212,15 @@ Store store_of(const Gemm& gemm, int written_cols) {
     const bool words = bits_of(d.format) == 32;
     if (words ? gemm.groups || gemm.x.paired || gemm.y.paired : gemm.groups && !whole_slabs)
         return kFromRegisters;
-    const auto is_aligned = [&](int64_t stride, int64_t length) {
-        return (stride | d.batch_stride | length) % (words ? 4 : 8) == 0;
+    // TMA counts bytes in an int, and a tile may reach 256 elements past the edge.
+    const auto suits_tma = [&](int64_t stride, int64_t length) {
+        const int size = bits_of(d.format) / 8;
+        return (stride | d.batch_stride | length) * size % 16 == 0 &&
+               (length + 256) * size <= INT_MAX;
     };
     const bool stages_rows = d.col_stride == 1 && !gemm.x.paired;
-    if (stages_rows && is_aligned(d.row_stride, gemm.epilogue.cols)) return kRowsByTma;
-    if (d.row_stride == 1 && is_aligned(d.col_stride, gemm.epilogue.rows) && !gemm.groups)
+    if (stages_rows && suits_tma(d.row_stride, gemm.epilogue.cols)) return kRowsByTma;
+    if (d.row_stride == 1 && suits_tma(d.col_stride, gemm.epilogue.rows) && !gemm.groups)
         return kColsByTma;
     return stages_rows && whole_slabs && !words ? kRowsInSectors : kFromRegisters;
 }
