@@ -27,6 +27,7 @@ TENSOR_SCALES = (Role.TENSOR_SCALE_A, Role.TENSOR_SCALE_B)
 
 ONE_WAVE, WAVES = (300, 520, 1000), (2104, 2312, 520)
 GROUPS = {"groups": (5, 0, 130, 1, 64, 100, 0)}
+MANY_GROUPS = {"groups": (*[0] * 31, 257, 3, *[0] * 62, 529, *[0, 17, 0, 0, 1] * 8, 66)}
 FAMILIES = {
     "one to three warpgroups": ("bf16", ONE_WAVE, {}, "64x256 128x88 192x200_swapped 256x152"),
     "multicast": (
@@ -72,6 +73,8 @@ FAMILIES = {
     "unaligned 32-bit results": ("int8", (2101, 2314, 520), {}, "128x128 128x96_swapped"),
     "groups": ("bf16", (300, 520, 384), GROUPS, "128x128 256x64_plain 64x64_pingpong"),
     "groups with block scales": ("fp8_block", (300, 520, 384), GROUPS, "128x256 192x128"),
+    "many groups": ("bf16", (999, 520, 136), MANY_GROUPS, "128x128 256x64_plain 64x64_pingpong"),
+    "many groups with block scales": ("fp8_block", (999, 520, 128), MANY_GROUPS, "128x256 192x128"),
     "folded": ("mxfp4", (300, 520, 512), {}, "128x256_fp8 192x96_swapped skinny_128x64"),
     "decoded": ("nvfp4", (300, 520, 512), {}, "128x128_cluster1x1x2 skinny_64x16_split2"),
 }

@@ -63,8 +63,11 @@ def test_the_libraries_repeat_their_bits_and_the_sensors_answer():
     assert not {"clock", "power", "temperature", "throttle reasons"} & {*rows[0]["soak"]["unread"]}
 
 
-@pytest.mark.parametrize(("m", "n", "k"), [(1000, 1536, 512), (16, 2048, 1024)])
-def test_hopper_logs_an_sm_for_every_element(monkeypatch, m, n, k):
+@pytest.mark.parametrize(
+    ("m", "n", "k", "groups"),
+    [(1000, 1536, 512, None), (16, 2048, 1024, None), (700, 1536, 512, [300, 0, 1, 399])],
+)
+def test_hopper_logs_an_sm_for_every_element(monkeypatch, m, n, k, groups):
     take_turn, logs = Rounds.take_turn, []
 
     def keeping_the_log(rounds, *arguments):
@@ -73,7 +76,7 @@ def test_hopper_logs_an_sm_for_every_element(monkeypatch, m, n, k):
         return turn
 
     monkeypatch.setattr(Rounds, "take_turn", keeping_the_log)
-    keys = BRIEF | {"baseline": "hopper", "soak_memory": 0.005}
+    keys = BRIEF | {"baseline": "hopper", "soak_memory": 0.005, "groups": groups}
     (row,) = shown(pipeline.bench("hopper", shape=(m, n, k), soak="0.5s", **keys))
     assert row["mismatches"] == 0 and logs[-1] is not None, "no gemm_launch_logged, or no tiles"
     covered = np.zeros((m, n), bool)

@@ -21,7 +21,7 @@ HOPPER_DEVICE uint32_t as_word(uint32_t value) { return value; }
 // Where a warp's sums belong: 16 rows from `row`, and again 64 lower for each further strip.
 struct Place {
     int row, col;
-    int row_end;         // of the matrix, or of the group
+    int row_end;         // of the matrix, or of a group's tile
     int batch, y_batch;  // they differ in a grouped GEMM
 };
 

@@ -6,8 +6,6 @@
 
 namespace hopper {
 
-constexpr int kGroupBoxLines = 32;  // a tile loads no box that lies past its group's end
-
 Schedule schedule_of(const Gemm& gemm, const Variant& variant, const Waves& waves) {
     Schedule plan{Divisor(variant.cluster_rows), Divisor(variant.plane()), variant.cluster_cols};
     for (int across = 0; across < variant.cluster_cols; ++across)

@@ -7,6 +7,7 @@ namespace hopper {
 
 constexpr int kSlabCols = 64;  // a warpgroup stores each strip in slabs of this many 16-bit results
 constexpr int kMostTiledStages = 16;
+constexpr int kGroupBoxLines = 32;  // a tile loads no box that lies past its last row
 
 // How a tile reaches D. All but the last go through shared memory.
 enum Store {
@@ -122,6 +123,11 @@ struct TiledForm {
     }
     HOPPER_BOTH constexpr int shared_bytes() const { return ring_offset() + ring_bytes(stages()); }
 };
+
+// Of all but the last of a group's tiles. A warp stores 16 rows at once.
+HOPPER_BOTH constexpr int rows_of_a_tile(uint32_t group_rows, uint32_t tiles) {
+    return round_up(ceil_div(group_rows, tiles), 16);
+}
 
 // A *unit* is the tiles that one cluster computes together. They form a *plane*, of which a cluster
 // has `depth`.

@@ -89,8 +89,8 @@ HOPPER_DEVICE void produce_tiles(const TiledParams& params, int k_blocks, Ring& 
     stream.pairing = pairing_of<Layout>(params, is_y);
     for_each_tile(scheduler, ring, [&](const Tile& tile, BlockRange blocks, auto start) {
         if (Layout::kGrouped && !is_y)
-            return stream.load_lines(ring, tile.row, min(tile.row_end - tile.row, Layout::kRows),
-                                     blocks, timeline, start);
+            return stream.load_lines(ring, tile.row, tile.row_end - tile.row, blocks, timeline,
+                                     start);
         stream.load(ring, is_y ? tile.y_batch : tile.batch,
                     is_y ? tile.col * Layout::kSumsPerCol : tile.row * Layout::kSumsPerRow, blocks,
                     timeline, start);
@@ -121,9 +121,9 @@ HOPPER_DEVICE void log_tiles(const TiledParams& params, int k_blocks) {
     wait_for_previous_kernel();
     Scheduler<Layout> scheduler(params, k_blocks);
     if constexpr (Layout::kSeated) scheduler.sit_at(Seating<Layout>::given());
-    for (Tile tile; lane_index() == 0 && scheduler.next(tile);) {
+    for (Tile tile; scheduler.next(tile);) {
         const int rows = min(Layout::kResultRows, tile.row_end - tile.row);
-        if (rows > 0 && tile.col < params.epilogue.cols)
+        if (lane_index() == 0 && rows > 0 && tile.col < params.epilogue.cols)
             params.tile_log.add(tile.batch, tile.row, tile.col, rows, Layout::kResultCols);
         if (Layout::kOneTile) break;
     }

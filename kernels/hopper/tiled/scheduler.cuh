@@ -9,14 +9,14 @@
 // end at the last, and a whole tile between those pieces starts at the depth reached so far.
 #pragma once
 
-#include "../device/ptx.cuh"
+#include "../device/groups.cuh"
 #include "params.h"
 
 namespace hopper {
 
 struct Tile {
     int row, col;        // in D
-    int row_end;         // of the matrix, or of the group
+    int row_end;         // of the matrix, or of a group's tile
     int batch, y_batch;  // they differ in a grouped GEMM
     int k_begin, k_end;  // in k-blocks
     int stream_start;    // where its k-block 0 lies in the stream; negative if it is not streamed
@@ -119,28 +119,25 @@ class Scheduler {
         tile.row_end = plan_.rows;
     }
 
-    // The tiles that share an expert's weights are neighbours, so the weights are fetched once.
+    // The tiles that share an expert's weights are neighbours, and have about as many rows each. So
+    // they keep in step, and the weights are fetched once.
     HOPPER_DEVICE bool place_in_group(int unit, Tile& tile) {
-        for (; group_ < plan_.groups; ++group_) {
-            const int first_row = plan_.group_offsets[group_];
-            tile.row_end = plan_.group_offsets[group_ + 1];
-            const uint32_t height = ceil_div(tile.row_end - first_row, Layout::kRows);
-            const uint32_t index = unit - units_before_group_;
-            if (index < height * plan_.units_across) {
-                const int across = index / height;
-                tile.row = first_row + (index - across * height) * Layout::kRows;
-                tile.col = across * Layout::kResultCols;
-                tile.batch = 0, tile.y_batch = group_;
-                return true;
-            }
-            units_before_group_ += height * plan_.units_across;
-        }
-        return false;
+        GroupPlace place;
+        if (!search_.find(plan_.group_offsets, plan_.groups, plan_.units_across, unit, place))
+            return false;
+        const int rows = rows_of_a_tile(place.row_end - place.first_row, place.tiles);
+        const int across = place.unit / place.tiles;
+        tile.row = place.first_row + (place.unit - across * place.tiles) * rows;
+        tile.row_end = min(place.row_end, tile.row + rows);
+        tile.col = across * Layout::kResultCols;
+        tile.batch = 0, tile.y_batch = place.group;
+        return true;
     }
 
     const Schedule& plan_;
     const int k_blocks_;
-    int unit_, stretch_end_, group_ = 0, units_before_group_ = 0;
+    int unit_, stretch_end_;
+    GroupSearch<Layout::kRows> search_;
 };
 
 }  // namespace hopper

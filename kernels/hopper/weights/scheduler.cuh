@@ -4,7 +4,7 @@
 // tiles are shared out as the tiled kernel's are: see tiled/scheduler.cuh.
 #pragma once
 
-#include "../device/ptx.cuh"
+#include "../device/groups.cuh"
 #include "params.h"
 
 namespace hopper {
@@ -101,32 +101,16 @@ class WeightsScheduler {
         return ceil_div(uint32_t(offsets[1] - offsets[0]), kTokens);
     }
 
-    // Each lane looks at one group in 32.
+    // A stream is taken from the back, so each search starts anew.
     HOPPER_DEVICE void place_in_group(int unit, WeightsTile& tile) const {
-#pragma unroll 1
-        for (int first = 0;; first += 32) {
-            const int own = tiles_of(first + lane_index());
-            int end = own * params_.row_tiles;
-#pragma unroll
-            for (int distance = 1; distance < 32; distance *= 2) {
-                const int below = __shfl_up_sync(~0u, end, distance);
-                if (lane_index() >= distance) end += below;
-            }
-            const int lane = __popc(__ballot_sync(~0u, end <= unit));
-            if (lane == 32) {
-                unit -= __shfl_sync(~0u, end, 31);
-                continue;
-            }
-            const uint32_t width = __shfl_sync(~0u, own, lane);
-            unit -= __shfl_sync(~0u, end, lane) - width * params_.row_tiles;
-            const int down = unit / width;
-            const int group = first + lane;
-            tile.batch = 0, tile.matrix = group * params_.weights_step;
-            tile.strip = down * kTileStrips;
-            tile.token = params_.group_offsets[group] + (unit - down * width) * kTokens;
-            tile.token_end = params_.group_offsets[group + 1];
-            return;
-        }
+        GroupPlace place;
+        GroupSearch<kTokens>().find(params_.group_offsets, params_.groups, params_.row_tiles, unit,
+                                    place);
+        const int down = place.unit / place.tiles;
+        tile.batch = 0, tile.matrix = place.group * params_.weights_step;
+        tile.strip = down * kTileStrips;
+        tile.token = place.first_row + (place.unit - down * place.tiles) * kTokens;
+        tile.token_end = place.row_end;
     }
 
     const WeightsParams& params_;
