@@ -3,7 +3,8 @@
 import pytest
 
 from pipeline.errors import UsageError
-from pipeline.workloads.drawn import CLASSES, MODELS, draw_class
+from pipeline.workloads.drawn import CLASSES, draw_class
+from pipeline.workloads.public_models import MODELS
 
 
 def sizes(name, draw):
@@ -31,6 +32,21 @@ def test_a_draw_never_changes():
     ]
 
 
+def test_attention_is_batched_in_three_layouts_and_with_few_queries_in_decoding():
+    drawn = [each for draw in range(10) for each in draw_class("attention", draw)]
+    assert len(drawn) == 160 and all(request.batch > 1 for request, _ in drawn)
+    assert {request.layout for request, _ in drawn} == {"nt", "nn", "tn"}
+    queries = [request.m for request, name in drawn if name.endswith("decoding")]
+    assert queries and max(queries) <= max(model.heads for model in MODELS)
+
+
+def test_experts_are_uneven_and_some_have_no_rows():
+    drawn = [request for draw in range(10) for request, _ in draw_class("experts", draw)]
+    assert len(drawn) == 160 and all(each.m == sum(each.groups) > 0 for each in drawn)
+    rows = [count for each in drawn for count in each.groups]
+    assert min(rows) == 0 and max(rows) > 1000
+
+
 def test_layers_are_fused_and_sharded_as_servers_do():
     (llama,) = (model for model in MODELS if model.name == "Llama 3.1 70B")
     assert llama.layers(8) == {
@@ -48,6 +64,14 @@ def test_the_command_line_plans_named_cases_with_their_layouts(cli):
     assert [case["name"] for case in ran.cases[:16]] == [name for _, name in draw_class("small", 3)]
     layouts = [case["layout"] for case in ran.cases if "weight gradient" in case["name"]]
     assert layouts == ["tn"] * 6
+
+
+def test_the_command_line_plans_batches_and_groups(cli):
+    ran = cli("stage=plan", "hw=h100", "shape=[models_attention,models_experts]", "out=o")
+    drawn = [request for name in ("attention", "experts") for request, _ in draw_class(name, 0)]
+    assert [(case["batch"], tuple(case["groups"])) for case in ran.cases] == [
+        (each.batch or 1, each.groups) for each in drawn
+    ]
 
 
 def test_an_unknown_class_is_named():

@@ -25,7 +25,7 @@ from pipeline.backends.on_demand import OnDemandBackend
 from pipeline.compiler.cache import Built
 from pipeline.devices.discovery import DeviceRequest, open_device
 from pipeline.errors import Unsupported
-from pipeline.workloads.drawn import CLASSES, draw_class
+from pipeline.workloads.drawn import CLASSES, STACKED_CLASSES, draw_class
 
 MOST_FAULTS = 5
 BEST, SAMPLED, SAMPLED_FROM = 8, 12, 120
@@ -114,7 +114,8 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--draws", type=int, nargs="+", required=True)
     parser.add_argument("--dtypes", nargs="+", default=["bf16"])
-    parser.add_argument("--classes", nargs="+", default=list(CLASSES), choices=list(CLASSES))
+    classes = [*CLASSES, *STACKED_CLASSES]
+    parser.add_argument("--classes", nargs="+", default=classes, choices=classes)
     parser.add_argument("--seconds", type=float, default=600, help="after which no case starts")
     given = parser.parse_args()
     jobs = [

@@ -32,7 +32,9 @@ class Case:
     @property
     def group(self) -> str:
         if "groups" in self.fields:
-            kind = "grouped"
+            kind = "experts"
+        elif "batch" in self.fields:
+            kind = "attention"
         elif "layout" in self.fields or "epilogue" in self.fields:
             kind = "training"
         else:

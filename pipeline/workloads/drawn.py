@@ -1,85 +1,18 @@
-"""`shape=models`: seeded draws of public models' linear layers, with token counts."""
+"""`shape=models`: seeded draws of public models' products, with token counts."""
 
 import math
 import random
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from pipeline.errors import UsageError
 from pipeline.problem import Request
+from pipeline.workloads.public_models import MIXTURES, MODELS
 
 DRAWN = "draw:"  # starts an entry in a suite's sizes
 SHAPES_A_CLASS = 16
 MOST_ELEMENTS = 1 << 28  # of any one matrix, so that every draw is quick to check
-SMALLEST_SHARDED_HIDDEN = 3584
-
-
-@dataclass(frozen=True)
-class Model:
-    """The sizes that its published config states."""
-
-    name: str
-    hidden: int
-    heads: int
-    kv_heads: int
-    head_size: int
-    mlp: int  # of one expert, where it has experts
-    gated: bool = True
-    vocabulary: int = 0  # 0 without an output layer, or where its size is odd
-
-    def layers(self, shards: int) -> dict[str, tuple[int, int]]:
-        """N and K on one of `shards` GPUs, with the projections of one input fused."""
-        heads, kv_heads = self.heads // shards, max(self.kv_heads // shards, 1)
-        mlp = self.mlp // shards
-        found = {
-            "qkv": ((heads + 2 * kv_heads) * self.head_size, self.hidden),
-            "attention out": (self.hidden, heads * self.head_size),
-            "mlp in": (2 * mlp if self.gated else mlp, self.hidden),
-            "mlp out": (self.hidden, mlp),
-        }
-        if self.vocabulary:
-            found["logits"] = (self.vocabulary // shards, self.hidden)
-        return found
-
-    def can_shard(self, shards: int) -> bool:
-        divides = self.heads % shards == 0 and self.mlp % (16 * shards) == 0
-        return shards == 1 or (divides and self.hidden >= SMALLEST_SHARDED_HIDDEN)
-
-
-# A draw picks by position: adding or moving a model changes what every `draw=` gives.
-MODELS = (
-    Model("Llama 2 7B", 4096, 32, 32, 128, 11008, vocabulary=32000),
-    Model("Llama 2 13B", 5120, 40, 40, 128, 13824, vocabulary=32000),
-    Model("Llama 3.2 1B", 2048, 32, 8, 64, 8192, vocabulary=128256),
-    Model("Llama 3.2 3B", 3072, 24, 8, 128, 8192, vocabulary=128256),
-    Model("Llama 3.1 8B", 4096, 32, 8, 128, 14336, vocabulary=128256),
-    Model("Llama 3.1 70B", 8192, 64, 8, 128, 28672, vocabulary=128256),
-    Model("Llama 3.1 405B", 16384, 128, 8, 128, 53248, vocabulary=128256),
-    Model("Qwen2.5 0.5B", 896, 14, 2, 64, 4864, vocabulary=151936),
-    Model("Qwen2.5 1.5B", 1536, 12, 2, 128, 8960, vocabulary=151936),
-    Model("Qwen2.5 7B", 3584, 28, 4, 128, 18944, vocabulary=152064),
-    Model("Qwen2.5 72B", 8192, 64, 8, 128, 29568, vocabulary=152064),
-    Model("Qwen3 4B", 2560, 32, 8, 128, 9728, vocabulary=151936),
-    Model("Qwen3 32B", 5120, 64, 8, 128, 25600, vocabulary=151936),
-    Model("Qwen3 235B-A22B", 4096, 64, 4, 128, 1536, vocabulary=151936),
-    Model("Gemma 2 2B", 2304, 8, 4, 256, 9216, vocabulary=256000),
-    Model("Gemma 2 9B", 3584, 16, 8, 256, 14336, vocabulary=256000),
-    Model("Gemma 3 27B", 5376, 32, 16, 128, 21504),
-    Model("Mistral Small 24B", 5120, 32, 8, 128, 32768, vocabulary=131072),
-    Model("Phi-3 mini", 3072, 32, 32, 96, 8192, vocabulary=32064),
-    Model("Phi-4", 5120, 40, 10, 128, 17920, vocabulary=100352),
-    Model("gpt-oss 20B", 2880, 64, 8, 64, 2880, vocabulary=201088),
-    Model("GLM-4 9B", 4096, 32, 2, 128, 13696, vocabulary=151552),
-    Model("Falcon 7B", 4544, 71, 1, 64, 18176, gated=False, vocabulary=65024),
-    Model("StarCoder2 15B", 6144, 48, 4, 128, 24576, gated=False, vocabulary=49152),
-    Model("T5 v1.1 XXL", 4096, 64, 64, 64, 10240, vocabulary=32128),
-    Model("GPT-2 XL", 1600, 25, 25, 64, 6400, gated=False),
-    Model("BERT base", 768, 12, 12, 64, 3072, gated=False),
-    Model("ViT-L", 1024, 16, 16, 64, 4096, gated=False),
-    Model("Whisper large", 1280, 20, 20, 64, 5120, gated=False),
-    Model("SigLIP So400m", 1152, 16, 16, 72, 4304, gated=False),
-    Model("FLUX.1", 3072, 24, 24, 128, 12288, gated=False),
-)
+POPULARITY_SPREAD = 0.5  # of its logarithm, among a layer's experts
 
 Pass = Callable[[int, int, int], Request]
 
@@ -106,9 +39,23 @@ CLASSES = {
 
 def draw_class(name: str, draw: int) -> list[tuple[Request, str]]:
     """Distinct GEMMs, each with the name of its layer. Raises UsageError."""
-    if name not in CLASSES:
-        raise UsageError(f"{DRAWN}{name} is unknown. The classes are {', '.join(CLASSES)}.")
     rng = random.Random(f"{name} {draw}")
+    if name in CLASSES:
+        return _draw_layers(rng, name)
+    if name not in STACKED_CLASSES:
+        known = ", ".join([*CLASSES, *STACKED_CLASSES])
+        raise UsageError(f"{DRAWN}{name} is unknown. The classes are {known}.")
+    drawn: dict[Request, str] = {}
+    while len(drawn) < SHAPES_A_CLASS:
+        request, layer = STACKED_CLASSES[name](rng)
+        m, n, k, batch = request.m, request.n, request.k, request.batch or 1
+        weights = n * k * (len(request.groups) or 1)
+        if m and batch * max(weights, m * n, m * k) <= MOST_ELEMENTS:
+            drawn[request] = layer
+    return list(drawn.items())
+
+
+def _draw_layers(rng: random.Random, name: str) -> list[tuple[Request, str]]:
     passes = TRAINING_PASSES if name == "training" else {"": _forward}
     count = math.ceil(SHAPES_A_CLASS / len(passes))
     drawn: dict[Request, str] = {}
@@ -124,6 +71,43 @@ def draw_class(name: str, draw: int) -> list[tuple[Request, str]]:
                 words = [f"{model.name} {layer}", f"tp={shards}" if shards > 1 else "", pass_name]
                 drawn[make_request(tokens, n, k)] = ", ".join(filter(None, words))
     return list(drawn.items())
+
+
+def _draw_attention(rng: random.Random) -> tuple[Request, str]:
+    """A batch of one product for each head, in a training step or in decoding one token."""
+    model = rng.choice(MODELS)
+    size, keys = model.head_size, 8 * _draw_tokens(rng, 16, 512)
+    if decodes := rng.random() < 1 / 3:
+        queries, batch = model.heads // model.kv_heads, model.kv_heads * _draw_tokens(rng, 4, 128)
+    else:
+        queries, batch = keys, model.heads * _draw_tokens(rng, 1, 16)
+    products = {
+        "scores": Request(queries, keys, size, batch, layout="nt"),
+        "values": Request(queries, size, keys, batch, layout="nn"),
+    }
+    if not decodes:
+        products["value gradient"] = Request(keys, size, queries, batch, layout="tn")
+    product, request = rng.choice(list(products.items()))
+    return request, f"{model.name} attention {product}{', decoding' if decodes else ''}"
+
+
+def _draw_experts(rng: random.Random) -> tuple[Request, str]:
+    """One GPU's share of a layer's experts, some of which are more popular than others."""
+    model = rng.choice(MIXTURES)
+    layer, (n, k) = rng.choice(list(model.layers().items()))
+    shards = 1
+    while model.experts // shards * n * k > MOST_ELEMENTS:
+        shards *= 2
+    popularity = [rng.lognormvariate(0, POPULARITY_SPREAD) for _ in range(model.experts)]
+    rows = shards * _draw_tokens(rng, 1, 4096) * model.chosen
+    routed = Counter(rng.choices(range(model.experts), popularity, k=rows))
+    groups = tuple(routed[expert] for expert in range(model.experts // shards))
+    name = f"{model.name} {layer}{f', ep={shards}' if shards > 1 else ''}"
+    return Request(sum(groups), n, k, groups=groups), name
+
+
+# Each of their GEMMs is many products in one launch.
+STACKED_CLASSES = {"attention": _draw_attention, "experts": _draw_experts}
 
 
 def _draw_tokens(rng: random.Random, fewest: int, most: int) -> int:
