@@ -18,8 +18,7 @@ PADDED_MM = Path(__file__).parent / "padded_mm.py"
 EXPERTS = [128 + (37 * expert % 32 - 16) * 6 + 3 for expert in range(32)]
 
 H100 = ("hw=h100", "timing.turns=7")
-HOPPER = (*H100, "backend=hopper")
-FIRST = (*HOPPER, "backend.hopper.search=first")
+FIRST = (*H100, "backend=hopper", "backend.hopper.search=first")
 
 # The cost model was fitted on draws from 100 on, and no kernel was developed on this one.
 DRAW = "draw=3"
@@ -66,6 +65,7 @@ CPU = ("hw=cpu", "backend=native", "timing.budget_s=5")
 GPU_SWEEPS = {
     **{name: (*_beside("serial", "tuned"), DRAW, f"shape=models_{name}") for name in CLASSES},
     "training": (*_beside("serial"), DRAW, "shape=models_training"),
+    "attention": (*_beside("serial"), DRAW, "shape=models_attention"),
     **{
         f"fp8_{name}": (
             *(*_beside("serial", "deepgemm"), DRAW),
@@ -91,7 +91,7 @@ GPU_SWEEPS = {
     ),
     "mx_normal": (*FIRST, "dtype=mxfp4", "shape=4096x4096x4096"),
     "mx_large": (*FIRST, "init=outliers", "dtype=mxfp4", "shape=8192x8192x8192"),
-    "grouped": ("-m", *HOPPER, "dtype=bf16,fp8_block", "shape=1x4096x7168", f"groups={EXPERTS}"),
+    "grouped": ("-m", *FIRST, "dtype=bf16,fp8_block", "shape=1x4096x7168", f"groups={EXPERTS}"),
     "swiglu": (*FIRST, "epilogue=swiglu", f"shape=[{','.join(GATE_AND_UP)}]"),
     **{
         dtype: (*QUANTISED, f"dtype={dtype}", _llama_layers(*targets))
@@ -120,7 +120,7 @@ GPU_SWEEPS = {
 }
 # Names for several sweeps at once.
 PARTS = {
-    "models": [*CLASSES, "training"],
+    "models": [*CLASSES, "training", "attention"],
     "formats": [*(f"fp8_{name}" for name in CLASSES), "tf32", "int8"],
     "suites": ["bf16", "ragged", "fp8", "gpt2", "mx", "mx_normal", "mx_large", "grouped", "swiglu"],
     "weights": [*WEIGHT_TARGETS, "torch_int4", *(f"w4a16_{name}" for name in CLASSES), "experts"],
@@ -195,6 +195,7 @@ GOALS = [
     ),
     Goal("bf16, the three kinds below", "training", _shapes(), 1.025),
     *(Goal(f"bf16, {name}", "training", _named(name), 1.025) for name in TRAINING_PASSES),
+    Goal("bf16, batches of attention", "attention", _shapes(), None),
     *(
         Goal(f"`fp8_block`, {tokens} tokens", f"fp8_{name}", _shapes(), None)
         for name, tokens in CLASSES.items()

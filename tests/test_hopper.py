@@ -98,6 +98,13 @@ def test_the_first_choice_fills_one_wave_where_no_round_tile_does():
         assert 110 <= blocks <= 132, name
 
 
+def test_experts_with_no_rows_do_not_change_the_ranking():
+    def ranked(*groups):
+        return host().variants(problem("bf16", sum(groups), 4096, 2048, groups=groups))
+
+    assert ranked(*[90] * 8) == ranked(*[90, 0, 0, 0] * 8) != ranked(*[900] * 8)
+
+
 def test_shapes_share_a_kernel_and_only_what_is_needed_is_compiled():
     one, other = (
         host().missing_sources(problem("bf16", m, 4096, 4096), "128x256") for m in (2048, 3000)

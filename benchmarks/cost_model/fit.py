@@ -1,6 +1,6 @@
 """Fit `hopper`'s cost model to the measurements, and report its regret. It needs nvcc, but no GPU.
 
-python -m benchmarks.cost_model.fit [--write] [MEASUREMENTS ...]
+python -m benchmarks.cost_model.fit [--write] [--only dense|weights] [MEASUREMENTS ...]
 
 --write fits the constants of costs.h, then the network of correction.h to what is left, then the
 constants for quantised weights, and puts all into the headers. Every fourth draw is held out of the
@@ -25,6 +25,7 @@ NETWORK = COSTS.with_name("correction_weights.h")
 NETWORK_HEADING = (
     "// Written by `python -m benchmarks.cost_model.fit --write`: a Neuron in each paragraph."
 )
+BRIDGES = {"dense": DENSE, "weights": WEIGHT_ONLY}
 CONSTANT = re.compile(r"(?<=    double )(\w+) = ([\d.e+-]+);")
 
 NOISE = 0.02  # errors beyond this count as outliers
@@ -107,15 +108,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, default=[MEASUREMENTS])
     parser.add_argument("--write", action="store_true", help="fit first; otherwise only report")
+    parser.add_argument("--only", choices=BRIDGES, help="leave the other model as it is")
     given = parser.parse_args()
+    bridges = [BRIDGES[given.only]] if given.only else list(BRIDGES.values())
     if given.write:
-        if (points := Points(given.files, DENSE)).cases:
+        if DENSE in bridges and (points := Points(given.files, DENSE)).cases:
             write_constants(constants := fit_constants(points, COSTS), COSTS)
             write_network(fit_correction(points, constants))
-        if (points := Points(given.files, WEIGHT_ONLY)).cases:
+        if WEIGHT_ONLY in bridges and (points := Points(given.files, WEIGHT_ONLY)).cases:
             write_constants(fit_constants(points, WEIGHT_ONLY_COSTS), WEIGHT_ONLY_COSTS)
     print("| Cases | Draws | Count | Mean regret | Worst |\n|---|---|---|---|---|")
-    for bridge in DENSE, WEIGHT_ONLY:
+    for bridge in bridges:
         for line in regret_lines(Points(given.files, bridge)):
             print(line)
 

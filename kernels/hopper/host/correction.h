@@ -29,7 +29,8 @@ constexpr double kPlacementRisk = 1.02;
 
 // Whether it is fast only if the blocks that share lines happen to land in one GPC.
 bool depends_on_placement(const Traits& traits) {
-    if (traits.skinny || traits.seated || traits.per_unit_down == 1 || traits.per_unit_across == 1)
+    if (traits.skinny || traits.seated || traits.grouped || traits.per_unit_down == 1 ||
+        traits.per_unit_across == 1)
         return false;
     const bool fetches_little =
         traits.rows * traits.cols > 1.9 && !traits.k_outermost && !traits.promotes;

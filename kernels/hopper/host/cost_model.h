@@ -23,6 +23,8 @@ struct Traits {
     float per_unit_down, per_unit_across, busy, per_round;
     float promotes, streams, pingpong, stores_columns, k_outermost, straddles, odd_width,
         whole_slabs, seated, wide_results;
+    float batched, grouped;
+    float fill;  // the share of a tile's rows that its group has
 };
 
 struct Estimate {
@@ -39,9 +41,14 @@ double slowest(Times... times) {
 
 double megabytes(double lines) { return lines * kBlockBytes / 1e6; }
 
+// In all the operand's matrices that are read. A group with no rows leaves its weights unread.
+double all_x_lines(const Gemm& gemm) { return double(gemm.x.batch) * gemm.x.lines; }
+double all_y_lines(const Gemm& gemm) {
+    return double(gemm.groups ? gemm.busy_groups() : gemm.y.batch) * gemm.y.lines;
+}
+
 double input_lines(const Gemm& gemm) {
-    return (double(gemm.x.batch) * gemm.x.lines + double(gemm.y.batch) * gemm.y.lines) *
-           k_blocks_of(gemm);
+    return (all_x_lines(gemm) + all_y_lines(gemm)) * k_blocks_of(gemm);
 }
 
 double output_lines(const Gemm& gemm) {
@@ -58,7 +65,9 @@ bool straddles(const Operand& operand) {
 }
 
 double fetch_weight(const Operand& operand, const Costs& costs) {
-    return straddles(operand) ? costs.straddling : 1;
+    if (!straddles(operand)) return 1;
+    const bool splits_sectors = operand.pitch() * operand.bits() % (8 * 32);
+    return costs.straddling * (splits_sectors ? costs.split_sectors : 1);
 }
 
 double memory_us(double input_mb, double output_mb, double busy_share, const Costs& costs) {
@@ -69,14 +78,13 @@ double memory_us(double input_mb, double output_mb, double busy_share, const Cos
 // Lines that are read again, because several clusters want each at about the same time.
 double lines_read_twice(const Gemm& gemm, double x_readers, double y_readers,
                         bool neighbours_share_x, const Costs& costs) {
-    const auto again = [&](const Operand& operand, double readers, bool are_neighbours) {
+    const auto again = [&](double lines, double readers, bool are_neighbours) {
         const double share =
             costs.second_reader * (1 - 1 / readers) + costs.more_readers * std::log2(readers);
-        return double(operand.batch) * operand.lines * share *
-               (are_neighbours ? costs.neighbouring_readers : 1);
+        return lines * share * (are_neighbours ? costs.neighbouring_readers : 1);
     };
-    return (again(gemm.x, x_readers, neighbours_share_x) +
-            again(gemm.y, y_readers, !neighbours_share_x)) *
+    return (again(all_x_lines(gemm), x_readers, neighbours_share_x) +
+            again(all_y_lines(gemm), y_readers, !neighbours_share_x)) *
            k_blocks_of(gemm);
 }
 
@@ -97,6 +105,7 @@ Estimate with_common_traits(Estimate estimate, const Gemm& gemm, const Variant& 
     traits.parts = 2 - 2.0 / parts;
     traits.promotes = gemm.promotes, traits.pingpong = variant.pingpong;
     traits.seated = variant.seated > 0;
+    traits.batched = 1 - 1.0 / gemm.batch, traits.grouped = gemm.groups > 0;
     traits.wide_results = bits_of(gemm.epilogue.d.format) == 32;
     for (const Operand* operand : {&gemm.x, &gemm.y}) {
         traits.k_outermost += operand->bits() == 16 && !operand->k_major ? 0.5 : 0;
@@ -125,6 +134,27 @@ double seated_lines(const Waves& waves, int band, double x_lines, double y_lines
     return most / kGpcEnds[0];
 }
 
+// What the fullest tile loads and multiplies of X. With groups, it is the mean of all tiles.
+struct Height {
+    double rows = 0, strips = 0;
+    double tiles;  // for a matrix or a group that has rows
+
+    Height(const Gemm& gemm, const TiledForm& form, const Waves& waves) : tiles(waves.units_down) {
+        const auto add = [&](int lines, double weight) {
+            rows += weight * (gemm.groups ? round_up(lines, kGroupBoxLines) : lines);
+            strips += weight * round_up(ceil_div(lines, 64), form.strips());
+        };
+        if (!gemm.groups) add(std::min(gemm.x.lines, form.rows), 1);
+        for (int group = 0; group < gemm.groups; ++group) {
+            const int lines = gemm.group_rows[group], own_tiles = ceil_div(lines, form.rows);
+            if (!lines) continue;
+            const int each = rows_of_a_tile(lines, own_tiles);
+            add(each, (own_tiles - 1) / tiles), add(lines - (own_tiles - 1) * each, 1 / tiles);
+        }
+        if (gemm.groups) tiles /= gemm.busy_groups();
+    }
+};
+
 class TiledEstimate {
   public:
     TiledEstimate(const Gemm& gemm, const Variant& variant, const Device& device,
@@ -137,19 +167,18 @@ class TiledEstimate {
           resident_(std::min(waves_.clusters, device.clusters[variant.cluster_blocks()])),
           busy_(double(resident_) * variant.cluster_blocks() / device.sms),
           k_blocks_(k_blocks_of(gemm)),
-          rows_(std::min(gemm.x.lines, variant.rows)),
+          height_(gemm, form_, waves_),
+          rows_(height_.rows),
           cols_(std::min(gemm.y.lines, form_.loaded_cols())),
-          strips_(round_up(ceil_div(int(rows_), 64), form_.strips())),
+          strips_(height_.strips),
           streamed_(waves_.streamers ? double(waves_.units - waves_.whole_units) / waves_.streamers
                                      : 0),
           rounds_(ceil_div(waves_.whole_units, resident_) + streamed_) {}
 
     Estimate estimate() const {
-        const double readers_of_y = gemm_.groups
-                                        ? std::max(double(waves_.units_down) / gemm_.groups, 1.0)
-                                        : std::min(waves_.units_down, 16);
+        const double readers_of_y = std::min(height_.tiles, 16.0);
         const double twice = lines_read_twice(gemm_, std::min(waves_.units_across, 16),
-                                              readers_of_y, waves_.units_down == 1, costs_);
+                                              readers_of_y, height_.tiles == 1, costs_);
         const double input_mb = megabytes(input_lines(gemm_) + twice + lines_read_again());
         const double output_mb = megabytes(output_lines(gemm_)) * output_weight();
         const double blocks = rounds_ * ceil_div(k_blocks_, form_.depth);
@@ -163,8 +192,9 @@ class TiledEstimate {
                      end = end_us();
         traits.work = work_us, traits.reading = reading_us, traits.energy = energy;
         traits.exchange = 4 * exchange, traits.end = 4 * end;
-        traits.per_unit_down = 1.0 / waves_.units_down,
+        traits.per_unit_down = 1 / height_.tiles,
         traits.per_unit_across = 1.0 / waves_.units_across;
+        traits.fill = gemm_.groups ? rows_ / variant_.rows : 0;
         traits.busy = busy_, traits.per_round = 1 / std::max(rounds_, 1.0);
         traits.streams = variant_.streams ? 1 : form_.streams / 2.0;
         traits.straddles = starts_inside_lines() ? 0.5 : 0;
@@ -179,6 +209,9 @@ class TiledEstimate {
   private:
     // Whether tiles of a Y with K outermost start inside cache lines.
     bool starts_inside_lines() const { return form_.loaded_cols() != form_.cols; }
+
+    // A group's rows may be aligned, and still be written from registers.
+    bool writes_unaligned_rows() const { return !gemm_.groups && gemm_.epilogue.d.col_stride == 1; }
 
     // Along Y.
     int written_bytes() const {
@@ -199,7 +232,7 @@ class TiledEstimate {
     double lines_from_l2() const {
         if (variant_.seated)
             return costs_.seated * seated_lines(waves_, variant_.seated, x_fetched(), y_fetched());
-        const bool neighbours_share_y = waves_.units_down > 1 && form_.depth == 1;
+        const bool neighbours_share_y = height_.tiles > 1.5 && form_.depth == 1;
         return x_fetched() + y_fetched() * (neighbours_share_y ? costs_.shared_by_neighbours : 1);
     }
 
@@ -259,7 +292,7 @@ class TiledEstimate {
     // Tiles that end inside a cache line, or inside a 32-byte sector, leave it half written.
     double output_weight() const {
         if (form_.store == kFromRegisters && bits_of(form_.epilogue.d_format) == 16)
-            return costs_.element_writes;
+            return costs_.element_writes * (writes_unaligned_rows() ? costs_.unaligned_rows : 1);
         if (form_.store != kRowsByTma) return 1;
         return 1 + (written_bytes() % 32            ? costs_.partial_sectors
                     : written_bytes() % kBlockBytes ? costs_.partial_lines
@@ -273,9 +306,9 @@ class TiledEstimate {
                                 : format == GEMM_TF32 ? costs.tf32_energy
                                 : gemm_.x.bits() < 16 ? costs.byte_energy
                                                       : 1;
-        const int step = 64 * form_.strips();
-        const double padding = gemm_.groups ? gemm_.groups * step / 2.0
-                                            : round_up(gemm_.x.lines, step) - gemm_.x.lines;
+        const double padded = gemm_.groups ? 64 * strips_ * waves_.units_down
+                                           : round_up(gemm_.x.lines, 64 * form_.strips());
+        const double padding = padded - gemm_.x.lines;
         const double rows = gemm_.x.lines + costs.padding_energy * padding;
         const double tiles =
             rows / (64 * strips_) * ceil_div(gemm_.y.lines, variant_.cols) * gemm_.batch;
@@ -361,6 +394,7 @@ class TiledEstimate {
     const int resident_;  // clusters
     const double busy_;   // share of the SMs
     const int k_blocks_;
+    const Height height_;
     const double rows_, cols_, strips_;  // of a tile that lie inside the matrix
     const double streamed_, rounds_;     // tiles for each block: from the stream, and in all
 };
@@ -419,7 +453,7 @@ Estimate skinny_estimate(const Gemm& gemm, const Variant& variant, const Device&
     traits.end = 4 * end_us;
     traits.tensor = multiply_us / block_us, traits.copy = copy_us / block_us,
     traits.l2 = l2_us / block_us;
-    traits.per_unit_down = col_tiles / tiles, traits.per_unit_across = 1 / col_tiles;
+    traits.per_unit_down = col_tiles * gemm.batch / tiles, traits.per_unit_across = 1 / col_tiles;
     traits.busy = busy, traits.per_round = 1 / waves;
     traits.stores_columns = sharing == Sharing::kBlocks,
     traits.whole_slabs = variant.rows % 64 == 0;

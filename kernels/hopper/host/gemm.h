@@ -61,6 +61,8 @@ struct Gemm {
     bool microscaled() const { return x.microscaled(); }
     bool block_scaled() const { return x.block_scales.format == GEMM_FP32; }
 
+    int busy_groups() const { return groups - std::count(group_rows, group_rows + groups, 0); }
+
     bool multiplies_fp8() const {
         return x.bits() == 8 && x.elements.format != GEMM_INT8 && !microscaled();
     }

@@ -47,10 +47,6 @@ class Candidates {
     }
 
     void add_skinny(const Gemm& gemm) {
-        // A batch of whole tiles is quicker in blocks that stay on their SM.
-        const int64_t tiles = int64_t(gemm.batch) * ceil_div(gemm.x.lines, 64);
-        if (gemm.batch > 1 && gemm.y.lines >= 64 && tiles > 2 * device_.sms && !gemm.microscaled())
-            return;
         for (int cols : {8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128})
             for (int rows : {32, 40, 48, 56, 64, 80, 96, 112, 128})
                 for (int split : kSplits) {
