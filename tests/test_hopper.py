@@ -98,6 +98,13 @@ def test_the_first_choice_fills_one_wave_where_no_round_tile_does():
         assert 110 <= blocks <= 132, name
 
 
+@pytest.mark.parametrize("shape", [(4097, 4097, 4097), (1025, 1025, 4097), (3001, 2001, 2048)])
+def test_unaligned_rows_of_the_result_are_staged_or_swapped(shape):
+    """Written straight from registers, they take up to a fifth longer."""
+    name = host().variants(problem("bf16", *shape))[0]
+    assert "_swapped" in name or int(re.match(r"\d+x(\d+)", name)[1]) % 64 == 0
+
+
 def test_experts_with_no_rows_do_not_change_the_ranking():
     def ranked(*groups):
         return host().variants(problem("bf16", sum(groups), 4096, 2048, groups=groups))

@@ -11,10 +11,10 @@ struct Costs {
     // Memory
     double read_us_per_mb = 0.3226;
     double write_us_per_mb = 0.354;
-    double idle_memory = 0.1437;     // slower, for each idle SM to a busy one
-    double cache_mb = 12;         // a wave of this size finds half of its lines still in L2
+    double idle_memory = 0.1437;      // slower, for each idle SM to a busy one
+    double cache_mb = 12;             // a wave of this size finds half of its lines still in L2
     double second_reader = 0.001119;  // clusters that read the same lines fetch some of them twice
-    double more_readers = 0.1727;    // for each doubling of their number
+    double more_readers = 0.1727;     // for each doubling of their number
     double neighbouring_readers = 0.5298;
     double stream_reads = 1.764;
     double straddling = 1.701;
