@@ -3,7 +3,7 @@
 import pytest
 
 from pipeline.errors import UsageError
-from pipeline.workloads.drawn import CLASSES, draw_class
+from pipeline.workloads.drawn import CLASSES, STACKED_CLASSES, draw_class
 from pipeline.workloads.public_models import MODELS
 
 
@@ -30,6 +30,7 @@ def test_a_draw_never_changes():
         (2200, 10240, 8192),
         (6144, 5376, 512),
     ]
+    assert [sizes(name, 0)[0] for name in STACKED_CLASSES] == [(328, 328, 64), (192, 2048, 1024)]
 
 
 def test_attention_is_batched_in_three_layouts_and_with_few_queries_in_decoding():

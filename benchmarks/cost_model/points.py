@@ -33,7 +33,7 @@ class Case:
     def group(self) -> str:
         if "groups" in self.fields:
             kind = "experts"
-        elif "batch" in self.fields:
+        elif self.fields.get("batch", 1) > 1:
             kind = "attention"
         elif "layout" in self.fields or "epilogue" in self.fields:
             kind = "training"

@@ -88,6 +88,7 @@ class Mixture:
         return {"experts in": (2 * self.mlp, self.hidden), "experts out": (self.hidden, self.mlp)}
 
 
+# These are picked by position too.
 MIXTURES = (
     Mixture("Mixtral 8x7B", 4096, 14336, 8, 2),
     Mixture("Phi-3.5 MoE", 4096, 6400, 16, 2),
