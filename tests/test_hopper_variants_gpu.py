@@ -77,6 +77,14 @@ FAMILIES = {
     "many groups with block scales": ("fp8_block", (999, 520, 128), MANY_GROUPS, "128x256 192x128"),
     "folded": ("mxfp4", (300, 520, 512), {}, "128x256_fp8 192x96_swapped skinny_128x64"),
     "decoded": ("nvfp4", (300, 520, 512), {}, "128x128_cluster1x1x2 skinny_64x16_split2"),
+    **{
+        f"{dtype} decoded in the kernel, with {scales} scales": (
+            *(dtype, (13, 520, k), {"batch": 2}),
+            "skinny_40x16 skinny_112x16 skinny_128x16_split2",
+        )
+        for dtype in ("mxfp4", "nvfp4")
+        for scales, k in (("aligned", 768), ("unaligned", 640))
+    },
 }
 
 

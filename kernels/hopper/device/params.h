@@ -113,6 +113,12 @@ struct ScaleWords {
     View words;      // [line >> line_shift, word]
     int line_shift;  // 7 where 128 lines share their scales
     int lines, words_per_line;
+
+    // Whether every line starts and ends at a multiple of `count` words, which is a power of two.
+    HOPPER_BOTH bool is_aligned_to(int count) const {
+        const int64_t first = reinterpret_cast<uintptr_t>(words.data) / 4;
+        return (first | words.batch_stride | words.row_stride | words_per_line) % count == 0;
+    }
 };
 
 // An operand as TMA reads it, in boxes of `box_lines` lines.

@@ -127,38 +127,41 @@ struct OperandStream {
 
 // Copies kWords words of scales a stage for each of `count` lines, kLineStep lines apart. TMA
 // cannot do this, because a group's rows, and lines of 8-bit scales, start at any address.
-template <int kMostLines, int kWords = 1, int kLineStep = 1>
+//
+// A lane copies kWidth words at once, and every line must be aligned to so many.
+template <int kMostLines, int kWords = 1, int kLineStep = 1, int kWidth = 1>
 class ScaleStream {
-    static constexpr int kCopies = ceil_div(kMostLines * kWords, 32);
+    static constexpr int kLanes = kWords / kWidth;  // for a line
+    static constexpr int kCopies = ceil_div(kMostLines * kLanes, 32);
 
   public:
     HOPPER_DEVICE ScaleStream(const ScaleWords& scales, int batch, int first_line,
                               BlockRange blocks, int count = kMostLines, Pairing pairing = {})
-        : is_whole_(count * kWords == 32 * kCopies),
-          copies_(ceil_div(count * kWords - lane_index(), 32)) {
+        : is_whole_(count * kLanes == 32 * kCopies),
+          copies_(ceil_div(count * kLanes - lane_index(), 32)) {
         const auto index_of = [&](int line) {
             return min(pairing.line_of(line), scales.lines - 1) >> scales.line_shift;
         };
-        const int word = blocks.first * kWords + lane_index() % kWords;
+        const int word = blocks.first * kWords + lane_index() % kLanes * kWidth;
         words_left_ = scales.words_per_line - word;
         from_ = static_cast<const uint32_t*>(scales.words.data) +
                 scales.words.offset(batch, index_of(first_line), word);
         step_ = blocks.step * kWords * scales.words.col_stride;
 #pragma unroll
         for (int i = 0; i < kCopies; ++i) {
-            const int line = first_line + (32 * i + lane_index()) / kWords * kLineStep;
+            const int line = first_line + (32 * i + lane_index()) / kLanes * kLineStep;
             offsets_[i] = (index_of(line) - index_of(first_line)) * int(scales.words.row_stride);
         }
         pin(offsets_);  // or the compiler puts this off until the first copy
     }
 
-    // By a whole warp. Only the last stage of a line of several words can run out of them.
+    // By a whole warp. Only the last stage of a line of several lanes can run out of words.
     HOPPER_DEVICE void copy_next(uint32_t to) {
 #pragma unroll
         for (int i = 0; i < kCopies; ++i)
             if (is_whole_ || i < copies_)
-                copy_word_async(to + (32 * i + lane_index()) * 4, from_ + offsets_[i],
-                                kWords == 1 || words_left_ > 0);
+                copy_words_async<kWidth>(to + (32 * i + lane_index()) * 4 * kWidth,
+                                         from_ + offsets_[i], kLanes == 1 || words_left_ > 0);
         from_ += step_, words_left_ -= kWords;
     }
 

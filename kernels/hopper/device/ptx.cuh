@@ -185,9 +185,10 @@ HOPPER_DEVICE void wait_for_stores() {
 HOPPER_DEVICE void fence_for_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Writes zero, and reads nothing, unless `present`.
-HOPPER_DEVICE void copy_word_async(uint32_t to, const uint32_t* from, bool present) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from),
-                 "r"(present ? 4 : 0)
+template <int kWords>
+HOPPER_DEVICE void copy_words_async(uint32_t to, const uint32_t* from, bool present) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from),
+                 "n"(4 * kWords), "r"(present ? 4 * kWords : 0)
                  : "memory");
 }
 

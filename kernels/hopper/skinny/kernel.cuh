@@ -40,11 +40,18 @@ HOPPER_DEVICE void load_skinny_scales(const SkinnyParams& params, const SkinnyTi
     const Pairing pairing = pairing_of<Layout>(params, true);
     if constexpr (Layout::kSummation == kDecoded) {
         constexpr int kWords = Decoding<Layout::kXFormat, Layout::kScaleFormat>::kScaleWords;
-        ScaleStream<kMostSkinnyRows, kWords> x(params.x_scales, tile.batch, tile.row, blocks,
-                                               params.rows, pairing);
-        start();
-        load_scales(ring, first_stage, params.scale_bytes, blocks.count,
-                    [&](uint32_t to) { x.copy_next(to); });
+        const auto load = [&](auto x) {
+            start();
+            load_scales(ring, first_stage, params.scale_bytes, blocks.count,
+                        [&](uint32_t to) { x.copy_next(to); });
+        };
+        // Each instruction here is taken from the decoding warps that share this one's scheduler.
+        if (kWords > 1 && params.x_scales.is_aligned_to(kWords))
+            load(ScaleStream<kMostSkinnyRows, kWords, 1, kWords>(
+                params.x_scales, tile.batch, tile.row, blocks, params.rows, pairing));
+        else
+            load(ScaleStream<kMostSkinnyRows, kWords>(params.x_scales, tile.batch, tile.row, blocks,
+                                                      params.rows, pairing));
     } else {
         ScaleStream<Layout::kCols> y(params.y_scales, tile.batch, tile.col, blocks);
         const auto load = [&](auto x) {
