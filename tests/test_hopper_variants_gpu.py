@@ -36,6 +36,10 @@ FAMILIES = {
         {},
         "128x88_cluster2x1_across 128x88_cluster3x1 128x88_swapped_cluster4x2",
     ),
+    "long clusters": (
+        *("bf16", (300, 520, 72), {"batch": 9}),
+        "64x64_pingpong_cluster1x8 128x64_cluster1x5 64x88_swapped_cluster6x1 64x64_cluster7x1",
+    ),
     "K within a cluster": (
         *("bf16", ONE_WAVE, {"epilogue": "bias"}),
         "128x176_cluster2x1x2 256x96_swapped_cluster1x2x4 64x72_cluster1x1x3 192x64_cluster1x1x8",

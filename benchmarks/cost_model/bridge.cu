@@ -32,5 +32,5 @@ extern "C" void estimate_points(const Costs* costs, double* times_us, Traits* tr
 // As the library ranks them.
 extern "C" void rank_points(double* times_us) {
     for (const auto& [gemm, variant] : points)
-        *times_us++ = corrected_us(estimate_of(gemm, variant, kNominalH100, kCosts));
+        *times_us++ = corrected_us(gemm, estimate_of(gemm, variant, kNominalH100, kCosts));
 }

@@ -1,10 +1,11 @@
 """Fit `hopper`'s cost model to the measurements, and report its regret. It needs nvcc, but no GPU.
 
-python -m benchmarks.cost_model.fit [--write] [--only dense|weights] [MEASUREMENTS ...]
+python -m benchmarks.cost_model.fit [--write] [--only PART]... [MEASUREMENTS ...]
 
---write fits the constants of costs.h, then the network of correction.h to what is left, then the
-constants for quantised weights, and puts all into the headers. Every fourth draw is held out of the
-fits. Regret is how much slower the model's choice is than the best variant measured for the case.
+--write fits each part's constants, then its network to what is left, and puts all into the headers.
+`batches` and `microscaled` build on the constants of `dense`, so refit them along with it. Every
+fourth draw is held out of the fits. Regret is how much slower the model's choice is than the best
+variant measured for the case.
 """
 
 import argparse
@@ -16,16 +17,22 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import least_squares, minimize
 
-from benchmarks.cost_model.points import DENSE, MEASUREMENTS, WEIGHT_ONLY, Points
+from benchmarks.cost_model.points import DENSE, EVERY_FAMILY, MEASUREMENTS, WEIGHT_ONLY, Points
 from pipeline import KERNELS
 
 COSTS = KERNELS / "hopper" / "host" / "costs.h"
 WEIGHT_ONLY_COSTS = KERNELS / "hopper" / "weights" / "host" / "costs.h"
-NETWORK = COSTS.with_name("correction_weights.h")
+NETWORKS_FOLDER = COSTS.with_name("networks")
 NETWORK_HEADING = (
     "// Written by `python -m benchmarks.cost_model.fit --write`: a Neuron in each paragraph."
 )
-BRIDGES = {"dense": DENSE, "weights": WEIGHT_ONLY}
+# How much a case of each family counts in a part's fit.
+SHARES = {
+    "dense": {"dense": 1.0, "batches": 1.0},
+    "batches": {"batches": 1.0, "dense": 0.1},
+    "microscaled": {"microscaled": 1.0},
+    "weights": EVERY_FAMILY,
+}
 CONSTANT = re.compile(r"(?<=    double )(\w+) = ([\d.e+-]+);")
 
 NOISE = 0.02  # errors beyond this count as outliers
@@ -34,20 +41,28 @@ FEWEST_RIVALS = 8  # among fewer variants, a choice shows little
 NETWORKS, NEURONS, DECAY = 3, 24, 1e-5  # their mean errs less than any one of them
 
 
-def fit_constants(points: Points, header: Path) -> np.ndarray:
-    start = np.array([float(value) for _, value in CONSTANT.findall(header.read_text())])
+def read_constants(header: Path) -> dict[str, float]:
+    return {name: float(value) for name, value in CONSTANT.findall(header.read_text())}
+
+
+def fit_constants(points: Points, header: Path, prefix: str = "") -> dict[str, float]:
+    """Only those whose names start with `prefix` move."""
+    present = read_constants(header)
+    free = [name for name in present if name.startswith(prefix)]
+    start = np.array([present[name] for name in free])
 
     def residuals(logs: np.ndarray) -> np.ndarray:
-        errors = np.log(points.estimate(start * np.exp(logs))[0] / points.times_us)
+        constants = present | dict(zip(free, start * np.exp(logs), strict=True))
+        errors = np.log(points.estimate(constants)[0] / points.times_us)
         return np.concatenate([points.weights**0.5 * points.levelled(errors), PULL * logs])
 
     logs = least_squares(
         residuals, np.zeros(len(start)), loss="soft_l1", f_scale=NOISE, max_nfev=25
     ).x
-    return np.array([float(f"{each:.4g}") for each in start * np.exp(logs)])
+    return present | dict(zip(free, start * np.exp(logs), strict=True))
 
 
-def fit_network(points: Points, constants: np.ndarray, seed: int) -> np.ndarray:
+def fit_network(points: Points, constants: dict[str, float], seed: int) -> np.ndarray:
     """A row for each neuron: its weights, its bias and the weight of its output."""
     estimates_us, traits = points.estimate(constants)
     wanted, weights = np.log(points.times_us / estimates_us), points.weights / points.weights.sum()
@@ -67,11 +82,12 @@ def fit_network(points: Points, constants: np.ndarray, seed: int) -> np.ndarray:
     start = np.random.default_rng(seed).normal(0, 0.1, NEURONS * (inputs.shape[1] + 1))
     found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 600, "ftol": 0})
     neurons = found.x.reshape(NEURONS, -1)
+    neurons[:, :-2] *= np.ptp(traits, axis=0) > 0  # or a trait that never varied counts at random
     neurons[:, -2] -= neurons[:, :-2] @ centre
     return np.asarray(neurons)
 
 
-def fit_correction(points: Points, constants: np.ndarray) -> np.ndarray:
+def fit_correction(points: Points, constants: dict[str, float]) -> np.ndarray:
     neurons = np.vstack([fit_network(points, constants, seed) for seed in range(NETWORKS)])
     neurons[:, -1] /= NETWORKS
     return neurons.round(4)
@@ -90,35 +106,43 @@ def regret_lines(points: Points) -> Iterator[str]:
         yield f"| {group} | {draws} | {len(regrets)} | {mean:.1%} | {worst:.1%} |"
 
 
-def write_constants(constants: np.ndarray, header: Path) -> None:
-    values = iter(constants)
-    text = CONSTANT.sub(lambda found: f"{found[1]} = {next(values):g};", header.read_text())
+def write_constants(constants: dict[str, float], header: Path) -> None:
+    text = CONSTANT.sub(lambda each: f"{each[1]} = {constants[each[1]]:.4g};", header.read_text())
     header.write_text(text)
 
 
-def write_network(neurons: np.ndarray) -> None:
+def write_network(neurons: np.ndarray, header: Path) -> None:
     rows = ("{" + ", ".join(f"{each:g}" for each in neuron) + "}," for neuron in neurons)
     paragraphs = (
         textwrap.fill(row, 100, subsequent_indent=" ", break_on_hyphens=False) for row in rows
     )
-    NETWORK.write_text("\n".join([NETWORK_HEADING, "// clang-format off", *paragraphs, ""]))
+    header.write_text("\n".join([NETWORK_HEADING, "// clang-format off", *paragraphs, ""]))
+
+
+def refit(part: str, files: list[Path]) -> None:
+    bridge, header = (WEIGHT_ONLY, WEIGHT_ONLY_COSTS) if part == "weights" else (DENSE, COSTS)
+    points = Points(files, bridge, SHARES[part])
+    if not points.cases:
+        return
+    if part != "batches":
+        prefix = "micro_" if part == "microscaled" else ""
+        write_constants(fit_constants(points, header, prefix), header)
+    if part != "weights":
+        neurons = fit_correction(points, read_constants(header))
+        write_network(neurons, NETWORKS_FOLDER / f"{part}.h")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, default=[MEASUREMENTS])
     parser.add_argument("--write", action="store_true", help="fit first; otherwise only report")
-    parser.add_argument("--only", choices=BRIDGES, help="leave the other model as it is")
+    parser.add_argument("--only", choices=SHARES, action="append", help="fit no other part")
     given = parser.parse_args()
-    bridges = [BRIDGES[given.only]] if given.only else list(BRIDGES.values())
-    if given.write:
-        if DENSE in bridges and (points := Points(given.files, DENSE)).cases:
-            write_constants(constants := fit_constants(points, COSTS), COSTS)
-            write_network(fit_correction(points, constants))
-        if WEIGHT_ONLY in bridges and (points := Points(given.files, WEIGHT_ONLY)).cases:
-            write_constants(fit_constants(points, WEIGHT_ONLY_COSTS), WEIGHT_ONLY_COSTS)
+    for part in SHARES:
+        if given.write and part in (given.only or SHARES):
+            refit(part, given.files)
     print("| Cases | Draws | Count | Mean regret | Worst |\n|---|---|---|---|---|")
-    for bridge in bridges:
+    for bridge in (DENSE, WEIGHT_ONLY):
         for line in regret_lines(Points(given.files, bridge)):
             print(line)
 

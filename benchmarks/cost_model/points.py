@@ -3,7 +3,7 @@
 import ctypes
 import json
 import lzma
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,15 @@ MEASUREMENTS = HERE / "measurements.jsonl.xz"
 DENSE, WEIGHT_ONLY = HERE / "bridge.cu", HERE / "weights_bridge.cu"
 HELD_OUT_EVERY = 4
 LEVEL_WEIGHT = 0.3  # of an error that all of a case's variants share, which changes no choice
+EVERY_FAMILY = dict.fromkeys(("dense", "batches", "microscaled"), 1.0)
+MICROSCALED = ("mxfp4", "mxfp8", "nvfp4")
+
+
+def family_of(fields: Mapping[str, Any]) -> str:
+    """Names the network that corrects a case's estimates."""
+    if fields["dtype"] in MICROSCALED:
+        return "microscaled"
+    return "batches" if fields.get("batch", 1) > 1 else "dense"
 
 
 @dataclass(frozen=True)
@@ -52,13 +61,18 @@ def read_rows(files: Sequence[Path]) -> Iterator[dict[str, Any]]:
 class Points:
     """One for each measured variant of each case, if the bridge's model knows it."""
 
-    def __init__(self, files: Sequence[Path], bridge: Path) -> None:
+    def __init__(
+        self, files: Sequence[Path], bridge: Path, shares: Mapping[str, float] = EVERY_FAMILY
+    ) -> None:
+        """`shares` names the families to take, and how much a case of each counts."""
         self._bridge = ctypes.CDLL(str(build_library([bridge], ARCH).path))
         self._bridge.add_point.restype = ctypes.c_bool
         self._problems: list[object] = []  # which the bridge points into
         self.cases: list[Case] = []
         times_us: list[float] = []
         for row in read_rows(files):
+            if family_of(row["case"]) not in shares:
+                continue
             self._problems.append(problem := ctypes.byref(c_problem(problem_of(row["case"]))))
             timed = {name: time for name, time in row["times_us"].items() if time}
             ours = [name for name in timed if self._bridge.add_point(problem, name.encode())]
@@ -75,14 +89,16 @@ class Points:
         for index, case in enumerate(self.cases):
             own_us = self.times_us[case.points]
             self._case_of[case.points] = index
-            self.weights[case.points] = 0 if case.held_out else 0.2 + (own_us.min() / own_us) ** 8
+            share = 0 if case.held_out else shares[family_of(case.fields)]
+            self.weights[case.points] = share * (0.2 + (own_us.min() / own_us) ** 8)
         self._totals = np.maximum(np.bincount(self._case_of, self.weights), 1e-9)
 
-    def estimate(self, constants: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Times in microseconds, and traits."""
+    def estimate(self, constants: Mapping[str, float]) -> tuple[np.ndarray, np.ndarray]:
+        """Times in microseconds, and traits. The constants are in their header's order."""
         times_us = np.empty_like(self.times_us)
         traits = np.empty((len(times_us), self._bridge.count_traits()), np.float32)
-        self._bridge.estimate_points(constants.ctypes, times_us.ctypes, traits.ctypes)
+        values = np.array(list(constants.values()))
+        self._bridge.estimate_points(values.ctypes, times_us.ctypes, traits.ctypes)
         return times_us, traits
 
     def ranked_us(self) -> np.ndarray:

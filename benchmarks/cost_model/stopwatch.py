@@ -39,16 +39,25 @@ TYPES = {
     "fp32": torch.float32,
     "tf32": torch.float32,
     "e4m3": torch.float8_e4m3fn,
+    "e8m0": torch.float8_e8m0fnu,
     "int8": torch.int8,
     "int32": torch.int32,
 }
+NIBBLE_VALUES = {
+    "int4": [*range(8), *range(-8, 0)],
+    "e2m1": [sign * size for sign in (1, -1) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)],
+}
+E8M0_CODES = (121, 128)  # too far apart to fold into int8, as in real models
 
 
 @functools.cache
 def _pool(format: str) -> Any:
     """Normal values, of which every input is a view."""
-    if format == "int4":
+    if format in NIBBLE_VALUES:
         return torch.randint(256, (POOL_BYTES,), dtype=torch.uint8, device="cuda")
+    if format == "e8m0":
+        codes = torch.randint(*E8M0_CODES, (POOL_BYTES,), dtype=torch.uint8, device="cuda")
+        return codes.view(TYPES[format])
     values = torch.randn(POOL_BYTES // TYPES[format].itemsize // 8, device="cuda")
     if format == "tf32":
         values = (values.view(torch.int32) & -(1 << 13)).view(torch.float32)
@@ -143,23 +152,24 @@ def _rotation(problem: Problem) -> int:
 
 
 def _view(pool: Any, tensor: Tensor, offset_bytes: int) -> Any:
-    if tensor.format == "int4":
+    if tensor.format in NIBBLE_VALUES:
         return pool[offset_bytes : offset_bytes + tensor.stored_bytes]
     return pool.as_strided(tensor.shape, tensor.strides, offset_bytes // pool.itemsize)
 
 
 def _values(view: Any, tensor: Tensor) -> Any:
-    if tensor.format != "int4":
+    if tensor.format not in NIBBLE_VALUES:
         return view.float()
-    codes = torch.stack([view << 4, view], dim=-1).view(torch.int8) >> 4
-    return codes.float().as_strided(tensor.shape, tensor.strides)
+    table = torch.tensor(NIBBLE_VALUES[tensor.format], dtype=torch.float32, device=view.device)
+    codes = torch.stack([view & 15, view >> 4], dim=-1)
+    return table[codes.int()].as_strided(tensor.shape, tensor.strides)
 
 
 def _reference(problem: Problem, views: Mapping[Role, Any]) -> Any:
     def scaled(role: Role, scale_role: Role, tensor_scale_role: Role) -> Any:
         values = _values(views[role], problem.tensors[role])
         if scale_role in views:
-            scales = views[scale_role]
+            scales = views[scale_role].float()
             for axis, size in enumerate(problem.tensors[scale_role].block, start=1):
                 scales = scales.repeat_interleave(size, axis).narrow(axis, 0, values.shape[axis])
             values = values * scales

@@ -2,6 +2,7 @@
 // line.
 //
 // It is a network with one hidden layer, from an estimate's traits to the logarithm of its error.
+// Batches and microscaled formats err in ways of their own, and so have their own networks.
 #pragma once
 
 #include <cstring>
@@ -19,8 +20,14 @@ struct Neuron {
     float weights[kTraitCount], bias, output;
 };
 
-constexpr Neuron kNeurons[] = {
-#include "correction_weights.h"
+constexpr Neuron kDenseNetwork[] = {
+#include "networks/dense.h"
+};
+constexpr Neuron kBatchesNetwork[] = {
+#include "networks/batches.h"
+};
+constexpr Neuron kMicroscaledNetwork[] = {
+#include "networks/microscaled.h"
 };
 
 // Most of the measurements are of overlapping launches. After another library's kernel, blocks land
@@ -39,16 +46,24 @@ bool depends_on_placement(const Traits& traits) {
     return !fetches_little && (sharing == 0 || is_one_wave_of_pairs);
 }
 
-double corrected_us(const Estimate& estimate) {
-    const Traits& traits = estimate.traits;
+template <int kCount>
+double output_of(const Neuron (&network)[kCount], const Traits& traits) {
     float inputs[kTraitCount];
     std::memcpy(inputs, &traits, sizeof inputs);
     double total = 0;
-    for (const Neuron& neuron : kNeurons) {
+    for (const Neuron& neuron : network) {
         float sum = neuron.bias;
         for (int i = 0; i < kTraitCount; ++i) sum += neuron.weights[i] * inputs[i];
         total += neuron.output * std::max(sum, 0.0f);
     }
+    return total;
+}
+
+double corrected_us(const Gemm& gemm, const Estimate& estimate) {
+    const Traits& traits = estimate.traits;
+    const double total = gemm.microscaled() ? output_of(kMicroscaledNetwork, traits)
+                         : gemm.batch > 1   ? output_of(kBatchesNetwork, traits)
+                                            : output_of(kDenseNetwork, traits);
     return estimate.time_us * std::exp(std::clamp(total, -kMostCorrection, kMostCorrection)) *
            (depends_on_placement(traits) ? kPlacementRisk : 1);
 }

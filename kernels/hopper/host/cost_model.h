@@ -24,7 +24,11 @@ struct Traits {
     float promotes, streams, pingpong, stores_columns, k_outermost, straddles, odd_width,
         whole_slabs, seated, wide_results;
     float batched, grouped;
-    float fill;  // the share of a tile's rows that its group has
+    float fill;     // the share of a tile's rows that its group has
+    float padding;  // the share of the blocks that only fill up a cluster
+    float output;   // D's share of the bytes
+    float run;      // how many bytes of a line of D a cluster writes at once, in the logarithm
+    float d_splits_lines, d_splits_sectors;  // where D's lines start
 };
 
 struct Estimate {
@@ -107,6 +111,11 @@ Estimate with_common_traits(Estimate estimate, const Gemm& gemm, const Variant& 
     traits.seated = variant.seated > 0;
     traits.batched = 1 - 1.0 / gemm.batch, traits.grouped = gemm.groups > 0;
     traits.wide_results = bits_of(gemm.epilogue.d.format) == 32;
+    traits.output = output_lines(gemm) / (output_lines(gemm) + input_lines(gemm));
+    const View& d = gemm.epilogue.d;
+    const int64_t pitch_bytes = std::max(d.row_stride, d.col_stride) * bits_of(d.format) / 8;
+    traits.d_splits_lines = pitch_bytes % kBlockBytes != 0;
+    traits.d_splits_sectors = pitch_bytes % 32 != 0;
     for (const Operand* operand : {&gemm.x, &gemm.y}) {
         traits.k_outermost += operand->bits() == 16 && !operand->k_major ? 0.5 : 0;
         traits.straddles += straddles(*operand) ? 0.5 : 0;
@@ -201,6 +210,7 @@ class TiledEstimate {
         traits.stores_columns = form_.store == kColsByTma;
         traits.odd_width = written_bytes() % 32 != 0;
         traits.whole_slabs = written_bytes() % kBlockBytes == 0;
+        traits.padding = padding(), traits.run = std::log2(run_bytes() / 32.0) / 3;
         const double time_us =
             slowest(work_us, reading_us, energy) + start_us() + exchange + end + passes_us();
         return with_common_traits({time_us, traits}, gemm_, variant_);
@@ -218,6 +228,21 @@ class TiledEstimate {
         return form_.written_cols() * bits_of(form_.epilogue.d_format) / 8;
     }
 
+    // Blocks write a slab at a time, so only tiles of one slab join up.
+    int run_bytes() const {
+        const int size = bits_of(form_.epilogue.d_format) / 8;
+        if (form_.store == kColsByTma) return size * form_.rows * variant_.cluster_rows;
+        return written_bytes() > kBlockBytes ? kBlockBytes
+                                             : written_bytes() * variant_.cluster_cols;
+    }
+
+    double padding() const {
+        if (gemm_.groups) return 0;
+        const double tiles =
+            double(ceil_div(gemm_.x.lines, variant_.rows)) * ceil_div(gemm_.y.lines, variant_.cols);
+        return 1 - tiles * gemm_.batch / waves_.units / variant_.plane();
+    }
+
     // Lines that a block asks L2 for, in each k-block.
     double x_fetched() const {
         return rows_ / variant_.cluster_cols * fetch_weight(gemm_.x, costs_);
@@ -231,7 +256,8 @@ class TiledEstimate {
     // Neighbouring SMs that ask for the same lines at once are served together.
     double lines_from_l2() const {
         if (variant_.seated)
-            return costs_.seated * seated_lines(waves_, variant_.seated, x_fetched(), y_fetched());
+            return (starts_inside_lines() ? costs_.seated_straddling : costs_.seated) *
+                   seated_lines(waves_, variant_.seated, x_fetched(), y_fetched());
         const bool neighbours_share_y = height_.tiles > 1.5 && form_.depth == 1;
         return x_fetched() + y_fetched() * (neighbours_share_y ? costs_.shared_by_neighbours : 1);
     }
@@ -381,9 +407,10 @@ class TiledEstimate {
 
     // Microscaled operands are read, and written again two to four times as large.
     double passes_us() const {
-        return gemm_.microscaled()
-                   ? 4.4 + 1.5 * megabytes(input_lines(gemm_)) * costs_.read_us_per_mb
-                   : 0;
+        return gemm_.microscaled() ? costs_.micro_tiled_pass_us +
+                                         costs_.micro_tiled_pass_memory *
+                                             megabytes(input_lines(gemm_)) * costs_.read_us_per_mb
+                                   : 0;
     }
 
     const Gemm& gemm_;
@@ -416,10 +443,10 @@ Estimate skinny_estimate(const Gemm& gemm, const Variant& variant, const Device&
                                ? y_depth * variant.cols
                                : std::min(variant.cols, gemm.y.lines) * fetch_weight(gemm.y, costs);
     const double x_sharing = col_tiles > 1 && variant.split == 1 ? costs.shared_by_neighbours : 1;
-    const double step_us = gemm.microscaled() ? 2 * (0.073 + group_cols * 0.0003)
-                           : gemm.promotes
-                               ? costs.skinny_promote_wait_us + group_cols * costs.skinny_promote_us
-                               : costs.skinny_block_us + group_cols * costs.skinny_multiply_us;
+    const double step_us =
+        gemm.microscaled() ? costs.micro_block_us + group_cols * costs.micro_col_us
+        : gemm.promotes    ? costs.skinny_promote_wait_us + group_cols * costs.skinny_promote_us
+                           : costs.skinny_block_us + group_cols * costs.skinny_multiply_us;
     const double multiply_us = multiplies / 2 * y_depth * step_us;
     const double shared_memory_us =
         multiplies * (64 * costs.x_line_weight + group_cols) * costs.shared_read_us +
@@ -443,9 +470,10 @@ Estimate skinny_estimate(const Gemm& gemm, const Variant& variant, const Device&
                          double(gemm.y.batch) * gemm.y.lines;
     const double reading_us =
         memory_us(lines * gemm.x.line_bytes() / 1e6, megabytes(output_lines(gemm)), busy, costs) *
-        costs.skinny_memory;
+        (gemm.microscaled() ? costs.micro_skinny_memory : costs.skinny_memory);
     const double start_us = costs.skinny_launch_us + variant.rows * costs.skinny_first_stage_us +
                             (gemm.block_scaled() ? costs.scales_us : 0) +
+                            (gemm.microscaled() ? costs.micro_skinny_pass_us : 0) +
                             (ends - 1) * costs.skinny_wave_us;
 
     Traits traits{};

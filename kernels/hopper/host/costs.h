@@ -42,6 +42,7 @@ struct Costs {
     double l2_us = 0.001405;
     double shared_by_neighbours = 0.8373;
     double seated = 0.04457;
+    double seated_straddling = 0.5;  // in its place, where tiles start inside cache lines
     double latency_us = 0.06107;
     double loaded_latency_us = 1.34;
     double sharer_latency_us = 0.0003772;
@@ -111,6 +112,14 @@ struct Costs {
     double skinny_split_us = 0.00106;
     double skinny_part_us = 0.04667;
     double skinny_send_us = 0.005816;
+
+    // Microscaled formats: the skinny kernel's decoding, and the passes before either kernel
+    double micro_block_us = 0.2011;
+    double micro_col_us = 0.001675;
+    double micro_skinny_pass_us = 2.672;
+    double micro_skinny_memory = 1.159;
+    double micro_tiled_pass_us = 4.138;
+    double micro_tiled_pass_memory = 1.556;
 };
 
 constexpr Costs kCosts;

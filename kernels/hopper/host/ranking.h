@@ -12,6 +12,11 @@ namespace hopper {
 
 constexpr std::pair<int, int> kPlanes[] = {{1, 1}, {2, 1}, {1, 2}, {2, 2}, {3, 1},
                                            {1, 3}, {4, 1}, {1, 4}, {4, 2}, {2, 4}};
+// A cluster's blocks keep in step. So a long one writes long runs of D at once, which memory takes
+// faster. That pays where K is short, as in attention's scores.
+constexpr std::pair<int, int> kLongPlanes[] = {{5, 1}, {1, 5}, {6, 1}, {1, 6},
+                                               {7, 1}, {1, 7}, {8, 1}, {1, 8}};
+constexpr int kMostBlocksOfShortK = 4;
 constexpr int kSplits[] = {1, 2, 3, 4, 6, 8};
 constexpr int kMostCorrected = 200;
 
@@ -30,6 +35,8 @@ class Candidates {
     std::vector<Candidate> found;
 
     Candidates(const Gemm& gemm, const Device& device, bool fp8_route = true) : device_(device) {
+        if (gemm.batch > 1 && k_blocks_of(gemm) <= kMostBlocksOfShortK)
+            planes_.insert(planes_.end(), std::begin(kLongPlanes), std::end(kLongPlanes));
         add_skinny(oriented_for_skinny(gemm));
         for (bool swapped : {false, true})
             for (int rows : {64, 128, 192, 256})
@@ -73,7 +80,7 @@ class Candidates {
                    is_snug(gemm.y.lines, variant.cols, std::lcm(step, block_step * depth));
         };
         if (variant.cols % step) return;
-        for (const auto& [rows, cols] : kPlanes) {
+        for (const auto& [rows, cols] : planes_) {
             // A block with no tile still holds an SM.
             if (round_up(down, rows) * double(round_up(across, cols)) > 1.15 * down * across)
                 continue;
@@ -136,6 +143,7 @@ class Candidates {
     }
 
     const Device& device_;
+    std::vector<std::pair<int, int>> planes_{std::begin(kPlanes), std::end(kPlanes)};
 };
 
 std::vector<Variant> promising_variants(const Gemm& gemm, const Device& device, int count,
@@ -148,10 +156,10 @@ std::vector<Variant> promising_variants(const Gemm& gemm, const Device& device, 
                          });
     };
     rank();
-    candidates.resize(std::min<size_t>(candidates.size(), std::max(count, kMostCorrected)));
-    // No microscaled product is among the measurements.
-    if (!gemm.microscaled())
-        for (Candidate& each : candidates) each.estimate.time_us = corrected_us(each.estimate);
+    // The formula knows too little of a batch's writes to rule any variant out.
+    if (gemm.batch == 1)
+        candidates.resize(std::min<size_t>(candidates.size(), std::max(count, kMostCorrected)));
+    for (Candidate& each : candidates) each.estimate.time_us = corrected_us(gemm, each.estimate);
     rank();
 
     // Variants of one kind run alike, and would crowd other ideas out of a short search.
