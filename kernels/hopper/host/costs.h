@@ -114,12 +114,12 @@ struct Costs {
     double skinny_send_us = 0.005816;
 
     // Microscaled formats: the skinny kernel's decoding, and the passes before either kernel
-    double micro_block_us = 0.2011;
-    double micro_col_us = 0.001675;
-    double micro_skinny_pass_us = 2.672;
-    double micro_skinny_memory = 1.159;
-    double micro_tiled_pass_us = 4.138;
-    double micro_tiled_pass_memory = 1.556;
+    double micro_block_us = 0.1952;
+    double micro_col_us = 0.001772;
+    double micro_skinny_pass_us = 2.681;
+    double micro_skinny_memory = 1.156;
+    double micro_tiled_pass_us = 4.326;
+    double micro_tiled_pass_memory = 1.549;
 };
 
 constexpr Costs kCosts;
