@@ -20,6 +20,8 @@ extern "C" bool add_point(const gemm_problem* problem, const char* name) {
     return true;
 }
 
+extern "C" void clear_points() { points.clear(); }
+
 extern "C" int count_traits() { return sizeof(Traits) / sizeof(float); }
 
 extern "C" void estimate_points(const Costs* costs, double* times_us, Traits* traits) {

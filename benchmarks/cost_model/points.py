@@ -21,6 +21,7 @@ DENSE, WEIGHT_ONLY = HERE / "bridge.cu", HERE / "weights_bridge.cu"
 HELD_OUT_EVERY = 4
 LEVEL_WEIGHT = 0.3  # of an error that all of a case's variants share, which changes no choice
 EVERY_FAMILY = dict.fromkeys(("dense", "batches", "microscaled"), 1.0)
+THICKEST_BATCH = 256  # as in is_thin_batch of correction.h
 MICROSCALED = ("mxfp4", "mxfp8", "nvfp4")
 
 
@@ -28,7 +29,8 @@ def family_of(fields: Mapping[str, Any]) -> str:
     """Names the network that corrects a case's estimates."""
     if fields["dtype"] in MICROSCALED:
         return "microscaled"
-    return "batches" if fields.get("batch", 1) > 1 else "dense"
+    is_thin = min(fields[side] for side in "mnk") <= THICKEST_BATCH
+    return "batches" if fields.get("batch", 1) > 1 and is_thin else "dense"
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Points:
     ) -> None:
         """`shares` names the families to take, and how much a case of each counts."""
         self._bridge = ctypes.CDLL(str(build_library([bridge], ARCH).path))
+        self._bridge.clear_points()  # a process loads it only once, so earlier Points end here
         self._bridge.add_point.restype = ctypes.c_bool
         self._problems: list[object] = []  # which the bridge points into
         self.cases: list[Case] = []

@@ -16,6 +16,8 @@ extern "C" bool add_point(const gemm_problem* problem, const char* name) {
     return true;
 }
 
+extern "C" void clear_points() { points.clear(); }
+
 extern "C" int count_traits() { return 0; }
 
 extern "C" void estimate_points(const WeightsCosts* costs, double* times_us, void*) {

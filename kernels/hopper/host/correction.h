@@ -2,7 +2,7 @@
 // line.
 //
 // It is a network with one hidden layer, from an estimate's traits to the logarithm of its error.
-// Batches and microscaled formats err in ways of their own, and so have their own networks.
+// Thin batches and microscaled formats err in ways of their own, and so have their own networks.
 #pragma once
 
 #include <cstring>
@@ -46,6 +46,19 @@ bool depends_on_placement(const Traits& traits) {
     return !fetches_little && (sharing == 0 || is_one_wave_of_pairs);
 }
 
+// Small tiles are fast only while a GPC's blocks fetch each line together. Over 256 k-blocks or
+// more, seated ones often took 20 to 40% longer than estimated, probably by drifting apart.
+constexpr double kDriftRisk = 1.1;
+
+bool may_drift(const Traits& traits) {
+    return traits.seated && traits.shortness <= 0.25 && 1 / traits.rows + 1 / traits.cols > 2.1;
+}
+
+// As in attention, where one side is a head's size.
+bool is_thin_batch(const Gemm& gemm) {
+    return gemm.batch > 1 && std::min({gemm.x.lines, gemm.y.lines, gemm.x.k}) <= 256;
+}
+
 template <int kCount>
 double output_of(const Neuron (&network)[kCount], const Traits& traits) {
     float inputs[kTraitCount];
@@ -61,11 +74,12 @@ double output_of(const Neuron (&network)[kCount], const Traits& traits) {
 
 double corrected_us(const Gemm& gemm, const Estimate& estimate) {
     const Traits& traits = estimate.traits;
-    const double total = gemm.microscaled() ? output_of(kMicroscaledNetwork, traits)
-                         : gemm.batch > 1   ? output_of(kBatchesNetwork, traits)
-                                            : output_of(kDenseNetwork, traits);
+    const double total = gemm.microscaled()    ? output_of(kMicroscaledNetwork, traits)
+                         : is_thin_batch(gemm) ? output_of(kBatchesNetwork, traits)
+                                               : output_of(kDenseNetwork, traits);
     return estimate.time_us * std::exp(std::clamp(total, -kMostCorrection, kMostCorrection)) *
-           (depends_on_placement(traits) ? kPlacementRisk : 1);
+           (depends_on_placement(traits) ? kPlacementRisk : 1) *
+           (may_drift(traits) ? kDriftRisk : 1);
 }
 
 }  // namespace hopper

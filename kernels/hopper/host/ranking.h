@@ -35,7 +35,7 @@ class Candidates {
     std::vector<Candidate> found;
 
     Candidates(const Gemm& gemm, const Device& device, bool fp8_route = true) : device_(device) {
-        if (gemm.batch > 1 && k_blocks_of(gemm) <= kMostBlocksOfShortK)
+        if (is_thin_batch(gemm) && k_blocks_of(gemm) <= kMostBlocksOfShortK)
             planes_.insert(planes_.end(), std::begin(kLongPlanes), std::end(kLongPlanes));
         add_skinny(oriented_for_skinny(gemm));
         for (bool swapped : {false, true})
@@ -156,9 +156,9 @@ std::vector<Variant> promising_variants(const Gemm& gemm, const Device& device, 
                          });
     };
     rank();
-    // The formula knows too little of a batch's writes to rule any variant out.
-    if (gemm.batch == 1)
-        candidates.resize(std::min<size_t>(candidates.size(), std::max(count, kMostCorrected)));
+    // The formula knows little of a thin batch's writes, and so rules out fewer of its variants.
+    const int corrected = kMostCorrected * (is_thin_batch(gemm) ? 5 : 1);
+    candidates.resize(std::min<size_t>(candidates.size(), std::max(count, corrected)));
     for (Candidate& each : candidates) each.estimate.time_us = corrected_us(gemm, each.estimate);
     rank();
 
