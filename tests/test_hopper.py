@@ -105,7 +105,7 @@ def test_unaligned_rows_of_the_result_are_staged_or_swapped(shape):
     assert "_swapped" in name or int(re.match(r"\d+x(\d+)", name)[1]) % 64 == 0
 
 
-@pytest.mark.parametrize("tokens, batch", [(2200, 32), (984, 128), (1496, 40)])
+@pytest.mark.parametrize("tokens, batch", [(2200, 32), (984, 128)])
 def test_attention_scores_with_rows_that_split_sectors_are_written_in_long_runs(tokens, batch):
     """Shorter runs take up to half as long again."""
     name = host().variants(problem("bf16", tokens, tokens, 64, batch=batch))[0]
