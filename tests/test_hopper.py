@@ -105,11 +105,14 @@ def test_unaligned_rows_of_the_result_are_staged_or_swapped(shape):
     assert "_swapped" in name or int(re.match(r"\d+x(\d+)", name)[1]) % 64 == 0
 
 
-@pytest.mark.parametrize("tokens, batch", [(2200, 32), (984, 128)])
-def test_attention_scores_with_rows_that_split_sectors_are_written_in_long_runs(tokens, batch):
-    """Shorter runs take up to half as long again."""
-    name = host().variants(problem("bf16", tokens, tokens, 64, batch=batch))[0]
-    assert re.search(r"_cluster1x[5-8]$", name)
+def test_only_thin_batches_with_a_short_k_are_offered_long_clusters():
+    def has_long_clusters(m, n, k, batch):
+        names = host(listed=EVERY_VARIANT).variants(problem("bf16", m, n, k, batch=batch))
+        return any(re.search(r"_cluster1x[5-8]$", name) for name in names)
+
+    assert has_long_clusters(984, 984, 64, batch=128)
+    assert not has_long_clusters(984, 984, 64, batch=1)
+    assert not has_long_clusters(64, 984, 984, batch=128)
 
 
 def test_experts_with_no_rows_do_not_change_the_ranking():
