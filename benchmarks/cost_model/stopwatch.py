@@ -20,6 +20,7 @@ import torch
 
 from pipeline.backends.base import Arguments, Plan
 from pipeline.devices.base import Device, Step
+from pipeline.numerics.codec import value_table
 from pipeline.problem import Problem, Role, Tensor
 from pipeline.problem.epilogues import Activation
 from pipeline.problem.tensors import round_up
@@ -43,17 +44,14 @@ TYPES = {
     "int8": torch.int8,
     "int32": torch.int32,
 }
-NIBBLE_VALUES = {
-    "int4": [*range(8), *range(-8, 0)],
-    "e2m1": [sign * size for sign in (1, -1) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)],
-}
+NIBBLES = ("int4", "e2m1")
 E8M0_CODES = (121, 128)  # too far apart to fold into int8, as in real models
 
 
 @functools.cache
 def _pool(format: str) -> Any:
     """Normal values, of which every input is a view."""
-    if format in NIBBLE_VALUES:
+    if format in NIBBLES:
         return torch.randint(256, (POOL_BYTES,), dtype=torch.uint8, device="cuda")
     if format == "e8m0":
         codes = torch.randint(*E8M0_CODES, (POOL_BYTES,), dtype=torch.uint8, device="cuda")
@@ -152,15 +150,15 @@ def _rotation(problem: Problem) -> int:
 
 
 def _view(pool: Any, tensor: Tensor, offset_bytes: int) -> Any:
-    if tensor.format in NIBBLE_VALUES:
+    if tensor.format in NIBBLES:
         return pool[offset_bytes : offset_bytes + tensor.stored_bytes]
     return pool.as_strided(tensor.shape, tensor.strides, offset_bytes // pool.itemsize)
 
 
 def _values(view: Any, tensor: Tensor) -> Any:
-    if tensor.format not in NIBBLE_VALUES:
+    if tensor.format not in NIBBLES:
         return view.float()
-    table = torch.tensor(NIBBLE_VALUES[tensor.format], dtype=torch.float32, device=view.device)
+    table = torch.tensor(value_table(tensor.format), dtype=torch.float32, device=view.device)
     codes = torch.stack([view & 15, view >> 4], dim=-1)
     return table[codes.int()].as_strided(tensor.shape, tensor.strides)
 
